@@ -1,0 +1,120 @@
+//! The one error type. Every variant is plain data, so formatting one never calls the driver.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::texture::{Region, TextureId};
+
+/// A result whose error is this crate's [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What failed, where, and with which values. The text of each is one complete line.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A file could not be opened, read or written.
+    #[error("{}: {cause}", path.display())]
+    #[non_exhaustive]
+    Io {
+        /// The file.
+        path: PathBuf,
+        /// What the operating system said.
+        cause: Arc<std::io::Error>,
+    },
+    /// A file is damaged, or uses something that cannot be read.
+    #[error("{}: {reason}", path.display())]
+    #[non_exhaustive]
+    File {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong with it.
+        reason: String,
+    },
+    /// An argument is out of range or contradicts another.
+    #[error("{0}")]
+    Invalid(String),
+    /// The request is sound, but this backend or device cannot do it.
+    #[error("{0}")]
+    Unsupported(String),
+    /// There is no CUDA driver or device to use.
+    #[error("no usable GPU: {0}")]
+    NoGpu(String),
+    /// A CUDA driver call failed.
+    #[error("{call} failed with {name} ({code})")]
+    #[non_exhaustive]
+    Driver {
+        /// The driver function.
+        call: &'static str,
+        /// Its `CUresult`.
+        code: u32,
+        /// The driver's name for that result.
+        name: String,
+    },
+    /// Something does not fit in the device budget.
+    #[error("{what} needs {needed} bytes, but the device budget leaves {available}")]
+    #[non_exhaustive]
+    Budget {
+        /// What was asked for.
+        what: &'static str,
+        /// The bytes that it takes.
+        needed: u64,
+        /// The bytes that it could have had.
+        available: u64,
+    },
+    /// The texture was removed, or belongs to another streamer.
+    #[error("{0} is not in this streamer")]
+    UnknownTexture(TextureId),
+    /// Part of a texture could not be loaded. Samples there come from a coarser level.
+    #[error("level {level}, texels {region}: {cause}")]
+    #[non_exhaustive]
+    Load {
+        /// The texture.
+        texture: TextureId,
+        /// The level that was being read.
+        level: u32,
+        /// The texels that were being read.
+        region: Region,
+        /// What the source or the backend said.
+        cause: Box<Error>,
+    },
+    /// A time limit passed.
+    #[error("timed out waiting for {0}")]
+    TimedOut(&'static str),
+    /// An error from a [`TileSource`](crate::TileSource) written outside this crate.
+    #[error("{0}")]
+    Other(Arc<dyn std::error::Error + Send + Sync>),
+}
+
+impl Error {
+    /// Wraps any error or message, for use in a [`TileSource`](crate::TileSource).
+    pub fn other(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self::Other(error.into().into())
+    }
+
+    pub(crate) fn io(path: &Path, cause: std::io::Error) -> Self {
+        Self::Io { path: path.into(), cause: cause.into() }
+    }
+
+    pub(crate) fn file(path: &Path, reason: impl ToString) -> Self {
+        // Decoders' messages can span lines and quote the file's own bytes.
+        let reason = reason.to_string().replace(char::is_control, " ");
+        Self::File { path: path.into(), reason: reason.trim().into() }
+    }
+}
+
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Self {
+        Self::other(error)
+    }
+}
+
+/// Returns [`Error::Invalid`] with a formatted message unless the condition holds.
+macro_rules! require {
+    ($condition:expr, $($message:tt)+) => {
+        let holds: bool = $condition;
+        if !holds {
+            return Err($crate::Error::Invalid(format!($($message)+)));
+        }
+    };
+}
+pub(crate) use require;

@@ -1,0 +1,197 @@
+//! The bounded cache of decoded tiles, shared by all of a streamer's sources.
+//!
+//! A tile is made once however many threads ask for it. One larger than a quarter of the budget
+//! (an untiled picture, usually) goes to a temporary file, so that it is never decoded again.
+
+use std::sync::Arc;
+
+use lru::LruCache;
+use parking_lot::{Condvar, Mutex};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::spill::{Spill, Spilled};
+use crate::Result;
+use crate::texture::{Region, blit};
+
+/// Roughly what the bookkeeping of one tile takes.
+const ENTRY_BYTES: u64 = 192;
+
+/// A level that tiles can be had from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Plane {
+    /// By its index in the source.
+    Stored(u32),
+    /// By its level number.
+    Made(u32),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Key {
+    pub owner: u64,
+    pub plane: Plane,
+    pub region: Region,
+}
+
+#[derive(Clone)]
+pub(super) enum Texels {
+    Memory(Arc<Vec<u8>>),
+    Spilled(Arc<Spilled>),
+}
+
+impl Texels {
+    pub fn blit(&self, size: usize, from: Region, to: Region, dst: &mut [u8]) -> Result<()> {
+        match self {
+            Self::Memory(texels) => blit(size, from, texels, to, dst),
+            Self::Spilled(spilled) => spilled.blit(size, from, to, dst)?,
+        }
+        Ok(())
+    }
+}
+
+/// Stored tiles have one shelf and each made level another. The fullest gives way first, so that
+/// a pass over a fine level cannot flush the coarse tiles, which cost far more to make again.
+struct Shelf {
+    tiles: LruCache<Key, Arc<Vec<u8>>, FxBuildHasher>,
+    bytes: u64,
+}
+
+#[derive(Default)]
+struct State {
+    shelves: Vec<Shelf>,
+    spilled: FxHashMap<Key, Arc<Spilled>>,
+    /// Tiles being made, and whether the result will still be worth keeping.
+    making: FxHashMap<Key, bool>,
+}
+
+impl State {
+    fn shelf(&mut self, plane: Plane) -> &mut Shelf {
+        let index = if let Plane::Made(level) = plane { level as usize } else { 0 };
+        while self.shelves.len() <= index {
+            self.shelves
+                .push(Shelf { tiles: LruCache::unbounded_with_hasher(FxBuildHasher), bytes: 0 });
+        }
+        &mut self.shelves[index]
+    }
+
+    fn bytes(&self) -> u64 {
+        self.shelves.iter().map(|shelf| shelf.bytes).sum()
+    }
+
+    fn find(&mut self, key: &Key) -> Option<Texels> {
+        let memory = self.shelf(key.plane).tiles.get(key).cloned().map(Texels::Memory);
+        memory.or_else(|| self.spilled.get(key).cloned().map(Texels::Spilled))
+    }
+
+    /// Evicts down to `limit`, and returns the last buffer that nobody else is reading.
+    fn trim(&mut self, limit: u64) -> Option<Vec<u8>> {
+        let mut spare = None;
+        while self.bytes() > limit {
+            let shelf = self.shelves.iter_mut().max_by_key(|shelf| shelf.bytes)?;
+            let (_, texels) = shelf.tiles.pop_lru()?;
+            shelf.bytes -= texels.len() as u64 + ENTRY_BYTES;
+            spare = Arc::into_inner(texels).or(spare);
+        }
+        spare
+    }
+}
+
+pub(crate) struct TileCache {
+    budget: u64,
+    state: Mutex<State>,
+    made: Condvar,
+    /// Held while a large tile is decoded, so that only one at a time is in memory.
+    spill: Mutex<Option<Arc<Spill>>>,
+}
+
+impl TileCache {
+    /// Below this, the tiles that a made level rests on would not stay long enough to be used.
+    pub const MIN_BUDGET: u64 = 16 << 20;
+
+    pub fn new(budget: u64) -> Self {
+        Self { budget, state: Mutex::default(), made: Condvar::new(), spill: Mutex::default() }
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.state.lock().bytes()
+    }
+
+    pub(super) fn find(&self, key: &Key) -> Option<Texels> {
+        self.state.lock().find(key)
+    }
+
+    /// The cached tile, or else the one that `make` writes. `make` must not unwind.
+    pub(super) fn get_or_make(
+        &self,
+        key: Key,
+        bytes: u64,
+        make: impl FnOnce(&mut [u8]) -> Result<()>,
+    ) -> Result<Texels> {
+        let mut state = self.state.lock();
+        loop {
+            if let Some(texels) = state.find(&key) {
+                return Ok(texels);
+            }
+            if !state.making.contains_key(&key) {
+                break;
+            }
+            self.made.wait(&mut state);
+        }
+        state.making.insert(key, true);
+        let is_large = bytes > self.budget / 4;
+        // Reusing a buffer spares the page faults of a new one, which cost as much as decoding.
+        let spare = if is_large { None } else { state.trim(self.budget - bytes - ENTRY_BYTES) };
+        drop(state);
+        let result = if is_large {
+            self.make_spilled(bytes, make)
+        } else {
+            let spare = spare.filter(|spare| spare.len() as u64 == bytes);
+            spare.map_or_else(|| super::zeroed(bytes), Ok).and_then(|mut texels| {
+                make(&mut texels)?;
+                Ok(Texels::Memory(texels.into()))
+            })
+        };
+        let mut state = self.state.lock();
+        match (state.making.remove(&key), &result) {
+            (Some(true), Ok(Texels::Memory(texels))) => {
+                state.trim(self.budget - bytes - ENTRY_BYTES);
+                let shelf = state.shelf(key.plane);
+                shelf.tiles.put(key, texels.clone());
+                shelf.bytes += bytes + ENTRY_BYTES;
+            }
+            (Some(true), Ok(Texels::Spilled(spilled))) => {
+                state.spilled.insert(key, spilled.clone());
+            }
+            _ => {}
+        }
+        self.made.notify_all();
+        result
+    }
+
+    fn make_spilled(
+        &self,
+        bytes: u64,
+        make: impl FnOnce(&mut [u8]) -> Result<()>,
+    ) -> Result<Texels> {
+        let mut spill = self.spill.lock();
+        let spill = match &mut *spill {
+            Some(spill) => spill,
+            none => none.insert(Spill::new()?),
+        };
+        let mut texels = super::zeroed(bytes)?;
+        make(&mut texels)?;
+        Ok(Texels::Spilled(spill.store(&texels)?.into()))
+    }
+
+    /// Drops the tiles that are `stale`, and those among the ones being made.
+    pub(super) fn forget(&self, stale: impl Fn(&Key) -> bool) {
+        let mut state = self.state.lock();
+        for shelf in &mut state.shelves {
+            let keys: Vec<_> = shelf.tiles.iter().map(|(key, _)| *key).filter(&stale).collect();
+            for texels in keys.iter().filter_map(|key| shelf.tiles.pop(key)) {
+                shelf.bytes -= texels.len() as u64 + ENTRY_BYTES;
+            }
+        }
+        state.spilled.retain(|key, _| !stale(key));
+        state.making.iter_mut().for_each(|(key, keep)| *keep &= !stale(key));
+    }
+}

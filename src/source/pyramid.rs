@@ -1,0 +1,218 @@
+//! The adapter between a source and the engine: any region of any level of the full chain.
+//!
+//! It cuts regions out of the source's own tiles, and makes each level that the source lacks from
+//! the nearest one, tile by tile, through the cache.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use super::cache::{Key, Plane, TileCache};
+use super::resample::{Patch, resample};
+use super::{SourceInfo, TileSource, zeroed};
+use crate::texture::{Extent, Layout, Region, TextureDesc, blit};
+use crate::{Error, Result};
+
+/// A load that must read more than this to make its tile can take a long time.
+const SLOW_BYTES: u64 = 8 << 20;
+
+pub(crate) struct Pyramid {
+    source: Arc<dyn TileSource>,
+    info: SourceInfo,
+    cache: Arc<TileCache>,
+    /// Tells this pyramid's tiles from others in the cache.
+    pub serial: u64,
+    has_cached: AtomicBool,
+}
+
+/// What one caller brings to its reads.
+pub(crate) struct Reading<'a> {
+    pub cancelled: &'a AtomicBool,
+    /// Whether to cache even the stored tiles that this read uses up.
+    pub keep: bool,
+    pub scratch: &'a mut Vec<u8>,
+}
+
+impl Pyramid {
+    pub fn new(source: Arc<dyn TileSource>, cache: Arc<TileCache>, serial: u64) -> Result<Self> {
+        let info = source.info();
+        info.validate()?;
+        Ok(Self { source, info, cache, serial, has_cached: AtomicBool::new(false) })
+    }
+
+    pub fn desc(&self) -> TextureDesc {
+        self.info.desc
+    }
+
+    pub fn source(&self) -> &Arc<dyn TileSource> {
+        &self.source
+    }
+
+    /// The unit in which a level is decoded or made, if it has one.
+    pub fn unit(&self, level: u32) -> Option<Extent> {
+        self.tile(self.plane(level))
+    }
+
+    /// Whether a tile of this level can take a pass over much of the source.
+    pub fn is_slow(&self, level: u32) -> bool {
+        let mut plane = self.plane(level);
+        let extent = self.extent(plane);
+        let mut region =
+            Region::of_tile([0; 3], self.tile(plane).unwrap_or(Extent::new(1, 1)), extent);
+        while let Plane::Made(level) = plane {
+            let finer = self.basis(level);
+            region = region.rescale(self.extent(plane), self.extent(finer));
+            plane = finer;
+        }
+        let unit = self
+            .tile(plane)
+            .map_or(region, |tile| Region::of_tile([0; 3], tile, self.extent(plane)));
+        self.bytes(region).max(self.bytes(unit)) > SLOW_BYTES
+    }
+
+    /// Fills each buffer with its region of `level`. The regions must not overlap.
+    pub fn read(
+        &self,
+        level: u32,
+        parts: &mut [(Region, &mut [u8])],
+        reading: &mut Reading,
+    ) -> Result<()> {
+        // Where the next level is made from this one, it is about to need the same tiles.
+        let is_basis = matches!(self.plane(level + 1), Plane::Made(_));
+        self.read_plane(self.plane(level), parts, reading.keep || is_basis, reading)
+    }
+
+    /// Forgets what was decoded or made from `region` of level 0.
+    pub fn invalidate(&self, region: Region) {
+        self.cache.forget(|key| {
+            key.owner == self.serial
+                && !self
+                    .desc()
+                    .reach(region, self.extent(key.plane))
+                    .intersect(key.region)
+                    .is_empty()
+        });
+    }
+
+    fn plane(&self, level: u32) -> Plane {
+        let extent = self.desc().level_extent(level);
+        let stored = self.info.levels.iter().position(|stored| stored.extent == extent);
+        stored.map_or(Plane::Made(level), |index| Plane::Stored(index as u32))
+    }
+
+    /// What a missing level is made from: the smallest that has as much detail, give or take the
+    /// texel that rounding may have cost.
+    fn basis(&self, level: u32) -> Plane {
+        let wanted = self.desc().level_extent(level).axes();
+        let finer = self.plane(level - 1);
+        let suffices = |extent: Extent| (0..3).all(|i| extent.axes()[i] + 1 >= wanted[i]);
+        match self.info.levels.iter().rposition(|stored| suffices(stored.extent)) {
+            Some(index)
+                if self.info.levels[index].extent.texels() < self.extent(finer).texels() =>
+            {
+                Plane::Stored(index as u32)
+            }
+            _ => finer,
+        }
+    }
+
+    fn extent(&self, plane: Plane) -> Extent {
+        match plane {
+            Plane::Stored(index) => self.info.levels[index as usize].extent,
+            Plane::Made(level) => self.desc().level_extent(level),
+        }
+    }
+
+    fn tile(&self, plane: Plane) -> Option<Extent> {
+        match plane {
+            Plane::Stored(index) => self.info.levels[index as usize].tile,
+            Plane::Made(_) => Some(Layout::square_tile(&self.info.desc)),
+        }
+    }
+
+    fn bytes(&self, region: Region) -> u64 {
+        self.desc().format.bytes_for(region.extent())
+    }
+
+    fn read_plane(
+        &self,
+        plane: Plane,
+        parts: &mut [(Region, &mut [u8])],
+        keep: bool,
+        reading: &mut Reading,
+    ) -> Result<()> {
+        let Some(tile) = self.tile(plane) else {
+            return parts
+                .iter_mut()
+                .try_for_each(|(region, out)| self.produce(plane, *region, out, reading));
+        };
+        let mut indices: Vec<_> =
+            parts.iter().flat_map(|part| part.0.in_tiles(tile).positions()).collect();
+        indices.sort_unstable_by_key(|&[x, y, z]| [z, y, x]);
+        indices.dedup();
+        let size = self.desc().format.texel_bytes();
+        for index in indices {
+            let region = Region::of_tile(index, tile, self.extent(plane));
+            let key = Key { owner: self.serial, plane, region };
+            let used: u64 = parts.iter().map(|part| self.bytes(part.0.intersect(region))).sum();
+            let bytes = self.bytes(region);
+            let cached = if keep || used < bytes || matches!(plane, Plane::Made(_)) {
+                self.has_cached.store(true, Relaxed);
+                Some(
+                    self.cache
+                        .get_or_make(key, bytes, |out| self.produce(plane, region, out, reading))?,
+                )
+            } else {
+                self.cache.find(&key)
+            };
+            if let Some(texels) = cached {
+                parts.iter_mut().try_for_each(|(to, out)| texels.blit(size, region, *to, out))?;
+            } else if let Some((_, out)) = parts.iter_mut().find(|part| part.0 == region) {
+                self.produce(plane, region, out, reading)?;
+            } else {
+                let mut scratch = std::mem::take(reading.scratch);
+                scratch.resize(bytes as usize, 0);
+                self.produce(plane, region, &mut scratch, reading)?;
+                parts.iter_mut().for_each(|(to, out)| blit(size, region, &scratch, *to, out));
+                *reading.scratch = scratch;
+            }
+        }
+        Ok(())
+    }
+
+    fn produce(
+        &self,
+        plane: Plane,
+        region: Region,
+        out: &mut [u8],
+        reading: &mut Reading,
+    ) -> Result<()> {
+        if reading.cancelled.load(Relaxed) {
+            return Err(Error::other("the read was cancelled"));
+        }
+        match plane {
+            Plane::Stored(index) => {
+                catch_unwind(AssertUnwindSafe(|| self.source.read(index, region, out)))
+                    .unwrap_or_else(|_| Err(Error::other("the source panicked")))
+            }
+            Plane::Made(level) => {
+                let basis = self.basis(level);
+                let (from, to) = (self.extent(basis), self.extent(plane));
+                let needed = region.rescale(to, from);
+                let mut texels = zeroed(self.bytes(needed))?;
+                self.read_plane(basis, &mut [(needed, &mut texels)], true, reading)?;
+                let src = Patch { level: from, region: needed, texels: &texels[..] };
+                resample(&self.info.desc, src, Patch { level: to, region, texels: out });
+                Ok(())
+            }
+        }
+    }
+}
+
+impl Drop for Pyramid {
+    fn drop(&mut self) {
+        if *self.has_cached.get_mut() {
+            self.cache.forget(|key| key.owner == self.serial);
+        }
+    }
+}

@@ -1,0 +1,176 @@
+//! How a texture divides into tiles and a mip tail, and the pages that hold them.
+
+use super::{Extent, Region, Shape, Slot, TextureDesc, Tile};
+use crate::{Error, Result};
+
+pub(crate) const PAGE_BYTES: usize = 64 << 10;
+/// Memory is taken and given back in blocks of this many pages.
+pub(crate) const BLOCK_PAGES: u32 = 32;
+pub(crate) const BLOCK_BYTES: u64 = BLOCK_PAGES as u64 * PAGE_BYTES as u64;
+
+/// The memory for one tile.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct Page(pub u32);
+
+impl Page {
+    pub const fn block(self) -> usize {
+        (self.0 / BLOCK_PAGES) as usize
+    }
+
+    /// The page's place in its block.
+    pub const fn index(self) -> u32 {
+        self.0 % BLOCK_PAGES
+    }
+
+    pub const fn plus(self, count: u32) -> Self {
+        Self(self.0 + count)
+    }
+}
+
+/// Consecutive pages of one block, and what they hold: as many tiles of a row, from `tile` on, or
+/// the pages of the tail `tile`, from its page `part` on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Run {
+    pub tile: Tile,
+    pub part: u32,
+    pub page: Page,
+    pub len: u32,
+}
+
+impl Run {
+    /// Takes in `next` if it carries on both the row and the pages.
+    pub fn absorb(&mut self, next: Run) -> bool {
+        let joins = !self.tile.is_tail()
+            && self.tile.plus(self.len - 1).precedes(next.tile)
+            && self.page.plus(self.len) == next.page
+            && next.page.index() != 0;
+        if joins {
+            self.len += next.len;
+        }
+        joins
+    }
+}
+
+/// The coarse levels that are loaded and kept as one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Tail {
+    pub first_level: u32,
+    pub pages: u32,
+    /// Whether each layer has a tail of its own.
+    pub per_layer: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Layout {
+    pub desc: TextureDesc,
+    /// Each side is a power of two.
+    pub tile: Extent,
+    /// Unknown until the backend has opened the texture. Until then, every level counts as tiled.
+    pub tail: Option<Tail>,
+}
+
+impl Layout {
+    pub fn new(desc: TextureDesc, tile: Extent) -> Result<Self> {
+        let grid = desc.extent.in_tiles(tile);
+        let rows = u64::from(grid.height) * u64::from(grid.depth);
+        if rows.max(grid.width.into()) > Tile::GRID.into() {
+            return Err(Error::Unsupported(format!(
+                "a texture of {} has more than {} rows or columns of {tile} tiles",
+                desc.extent,
+                Tile::GRID
+            )));
+        }
+        Ok(Self { desc, tile, tail: None })
+    }
+
+    /// The squarest tile that fills a page.
+    pub fn square_tile(desc: &TextureDesc) -> Extent {
+        let bits = (PAGE_BYTES / desc.format.texel_bytes()).ilog2();
+        let depth = if desc.shape == Shape::Volume { bits / 3 } else { 0 };
+        let height = (bits - depth) / 2;
+        Extent::from_axes([bits - depth - height, height, depth].map(|bits| 1 << bits))
+    }
+
+    #[inline]
+    pub fn in_tail(&self, level: u32) -> bool {
+        level >= self.tail.map_or(Tile::TAIL, |tail| tail.first_level)
+    }
+
+    /// How many rows of tiles a layer or a slab of slices takes, on every level.
+    #[inline]
+    pub fn row_stride(&self) -> u32 {
+        ((self.desc.extent.height - 1) >> self.tile.height.trailing_zeros()) + 1
+    }
+
+    /// The tile at a place in a level's grid, or the tail that holds it.
+    #[inline]
+    pub fn tile_at(&self, slot: Slot, level: u32, [x, y, z]: [u32; 3]) -> Tile {
+        if self.in_tail(level) {
+            self.tail_of_layer(slot, z)
+        } else {
+            Tile::new(slot, level, x, z * self.row_stride() + y)
+        }
+    }
+
+    #[inline]
+    fn tail_of_layer(&self, slot: Slot, layer: u32) -> Tile {
+        let per_layer = self.tail.map_or(self.desc.shape == Shape::Layered, |tail| tail.per_layer);
+        Tile::new(slot, Tile::TAIL, 0, if per_layer { layer } else { 0 })
+    }
+
+    /// A tile's place in its level's grid.
+    pub fn index_of(&self, tile: Tile) -> [u32; 3] {
+        let stride = if tile.is_tail() { 1 } else { self.row_stride() };
+        [tile.column(), tile.row() % stride, tile.row() / stride]
+    }
+
+    /// The tail that samples of `tile` fall back on in the end.
+    pub fn tail_of(&self, tile: Tile) -> Tile {
+        self.tail_of_layer(tile.slot(), self.index_of(tile)[2])
+    }
+
+    /// The right name for a tile that was named before the tail was known.
+    pub fn canonical(&self, tile: Tile) -> Tile {
+        if self.in_tail(tile.level()) { self.tail_of(tile) } else { tile }
+    }
+
+    /// Whether the texture has such a tile. Feedback comes from kernels, so it is checked.
+    pub fn contains(&self, tile: Tile) -> bool {
+        let level = if tile.is_tail() { 0 } else { tile.level() };
+        let extent = self.desc.level_extent(level);
+        level < self.desc.levels()
+            && !Region::of_tile(self.index_of(tile), self.tile, extent).is_empty()
+    }
+
+    pub fn pages(&self, tile: Tile) -> u32 {
+        self.tail.filter(|_| tile.is_tail()).map_or(1, |tail| tail.pages)
+    }
+
+    /// The tiles that hold a region of a level. A tail can come more than once.
+    pub fn tiles_in(self, slot: Slot, level: u32, region: Region) -> impl Iterator<Item = Tile> {
+        region.in_tiles(self.tile).positions().map(move |index| self.tile_at(slot, level, index))
+    }
+
+    /// The texels of `len` tiles of a row, clipped to their level.
+    pub fn row_region(&self, first: Tile, len: u32) -> Region {
+        let extent = self.desc.level_extent(first.level());
+        let region = Region::of_tile(self.index_of(first), self.tile, extent);
+        Region { width: (len * self.tile.width).min(extent.width - region.x), ..region }
+    }
+
+    /// The levels and texels of `len` tiles of a row, or of a tail.
+    pub fn regions(&self, first: Tile, len: u32) -> impl Iterator<Item = (u32, Region)> {
+        let tail = self.tail.filter(|_| first.is_tail());
+        let levels = tail
+            .map_or(first.level()..first.level() + 1, |tail| tail.first_level..self.desc.levels());
+        levels.map(move |level| {
+            let whole = Region::from(self.desc.level_extent(level));
+            let region = match tail {
+                Some(Tail { per_layer: true, .. }) => whole.with_depth(first.row(), 1),
+                Some(_) => whole,
+                None => self.row_region(first, len),
+            };
+            (level, region)
+        })
+    }
+}

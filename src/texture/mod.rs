@@ -1,0 +1,21 @@
+//! Plain types that every other module shares: formats, geometry, samplers, ids and tile grids.
+
+mod desc;
+mod format;
+mod geometry;
+mod id;
+mod layout;
+mod lookup;
+mod sampler;
+pub(crate) mod srgb;
+
+pub use desc::{Alpha, Shape, TextureDesc};
+pub use format::{Channels, ColorSpace, Encoding, Format};
+pub(crate) use geometry::blit;
+pub use geometry::{Extent, Region};
+pub use id::TextureId;
+pub(crate) use id::{Report, Slot, Tile, Why};
+pub(crate) use layout::{BLOCK_BYTES, BLOCK_PAGES, Layout, PAGE_BYTES, Page, Run, Tail};
+pub(crate) use lookup::Detail;
+pub use lookup::{Lookup, Sample};
+pub use sampler::{Address, Filter, Sampler};
