@@ -1,20 +1,56 @@
-//! Texture streaming.
+//! Sample textures far larger than the memory you give them, from CUDA kernels or from Rust.
+//!
+//! Samples that miss get a coarser colour and become requests. Worker threads decode those tiles, and
+//! a [`Streamer`] gives them pages, which it takes back from tiles that nobody reads.
+//!
+//! ```
+//! use std::time::Duration;
+//! use miptail::{Config, Cpu, Lookup, Sampler, Streamer};
+//!
+//! let mut streamer = Streamer::new(Cpu::new(), Config::default().device_budget(16 << 20))?;
+//! // Four terabytes of texels. For a file, use `miptail::open("earth.tif")?`.
+//! let map = streamer.add(miptail::terrain(1 << 20), Sampler::trilinear())?;
+//!
+//! for is_loaded in [false, true] {
+//!     let frame = streamer.begin_frame()?;
+//!     assert_eq!(frame.sample(map, Lookup::level([0.25, 0.75], 0.0)).exact, is_loaded);
+//!     frame.finish()?;
+//!     // A viewer would not wait, but draw again.
+//!     streamer.wait(Duration::from_secs(60))?;
+//! }
+//! # miptail::Result::<()>::Ok(())
+//! ```
+//!
+//! On a GPU the backend is [`Cuda`], and kernels sample through [`HEADER`]; `examples/minimal` is the
+//! whole of such a program.
+
 #![deny(unsafe_code)]
-#![allow(dead_code, unused_imports)]
 
 #[cfg(target_endian = "big")]
 compile_error!("miptail runs on little-endian machines only, as CUDA does");
 
+mod backend;
 mod bake;
+pub mod cuda;
 mod error;
+mod loader;
 mod parallel;
+mod residency;
 mod source;
+mod streamer;
 mod texture;
 
+pub use backend::{Backend, Cpu, Cuda};
 pub use bake::{BakeOptions, Compression, bake};
+pub use cudarc;
 pub use error::{Error, Result};
+pub use residency::Counts;
 pub use source::{OpenOptions, Procedural, SourceInfo, StoredLevel, TileSource, open, terrain};
+pub use streamer::{Config, Frame, FrameReport, Pinned, Stats, Streamer, Waited};
 pub use texture::{
     Address, Alpha, Channels, ColorSpace, Encoding, Extent, Filter, Format, Lookup, Region, Sample,
     Sampler, Shape, TextureDesc, TextureId,
 };
+
+/// The text of `miptail.cuh`. For NVRTC, put it in front of a kernel's source in place of the `#include`.
+pub const HEADER: &str = include_str!("../include/miptail.cuh");

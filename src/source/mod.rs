@@ -179,12 +179,13 @@ impl SourceInfo {
 }
 
 /// A zeroed buffer, or an error if there is no memory for it.
-pub(crate) fn zeroed(bytes: u64) -> Result<Vec<u8>> {
+pub(crate) fn zeroed<T: Copy + Default>(count: u64) -> Result<Vec<T>> {
+    let bytes = count.saturating_mul(size_of::<T>() as u64);
     let mut buffer = Vec::new();
-    let len = usize::try_from(bytes).unwrap_or(usize::MAX);
+    let len = usize::try_from(count).unwrap_or(usize::MAX);
     buffer
         .try_reserve_exact(len)
         .map_err(|_| crate::Error::other(format!("no memory for {bytes} bytes")))?;
-    buffer.resize(len, 0);
+    buffer.resize(len, T::default());
     Ok(buffer)
 }

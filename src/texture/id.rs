@@ -123,12 +123,14 @@ impl fmt::Debug for Tile {
 /// Why a sample touched a tile.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Why {
-    /// It asked for the tile, or read it.
+    /// It asked for the tile, and missed.
     Asked,
     /// It missed, and would have fallen back on this tile of the next level.
     Parent,
     /// It missed, and would have fallen back on this tile of a coarser level still.
     Ancestor,
+    /// It read the tile.
+    Used,
 }
 
 /// One word of feedback: a tile, with [`Why`] in the top two bits.
@@ -148,7 +150,8 @@ impl Report {
         match self.0 >> 62 {
             0 => Why::Asked,
             1 => Why::Parent,
-            _ => Why::Ancestor,
+            2 => Why::Ancestor,
+            _ => Why::Used,
         }
     }
 }

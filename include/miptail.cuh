@@ -1,0 +1,386 @@
+// miptail's device side: sampling streamed textures from CUDA kernels. For nvcc and NVRTC alike.
+//
+//     __global__ void shade(miptail::Textures textures, miptail::TextureId id, ...) {
+//         bool exact;
+//         float4 color = miptail::sample_grad(textures, id, uv, ddx, ddy, &exact);
+//     }
+//
+// Every sample has a colour: from the level asked for if that is resident (`exact`), else from the
+// finest level that is, else the sampler's fallback colour. What was missing is requested.
+//
+// Coordinates run from 0 to 1. A NaN coordinate or level counts as 0, and a NaN or infinite gradient
+// asks for the coarsest level. A removed texture, or one of another shape than the function's, gives
+// transparent black, not exact.
+//
+// Compile against the header of the library that you run with. `detail` is not for callers.
+
+#ifndef MIPTAIL_CUH
+#define MIPTAIL_CUH
+
+namespace miptail {
+
+// A texture, as `TextureId::to_bits` gives it. 0 names none.
+typedef unsigned int TextureId;
+
+// One frame's view of all textures, from `Frame::textures`. Good until that frame is finished.
+struct Textures {
+    const uint4* records;
+    uint4* cells;                   // the tile (x, y), its page (z), when it last reported (w)
+    unsigned long long* seen;       // the misses already reported in this frame
+    unsigned long long* count;      // of all reports ever
+    unsigned long long* reports;    // a ring in host memory
+    unsigned int record_count, cell_shift, cell_mask, report_mask, frame, period;
+};
+
+namespace detail {
+
+#define MIPTAIL_FN static __device__ __forceinline__
+
+typedef unsigned int u32;
+typedef unsigned long long u64;
+
+enum Shape { FLAT, LAYERED, VOLUME };
+enum Filter { POINT, BILINEAR, TRILINEAR };
+enum Address { WRAP, CLAMP, MIRROR, BORDER };
+enum Channels { GREY, GREY_ALPHA, RG, RGBA };
+enum Why { ASKED, PARENT, ANCESTOR, USED };
+enum { TAIL = 31, SLOT_MASK = (1 << 20) - 1, RECORD_CELLS = 4, SEEN_BITS = 16, SEEN_PROBES = 16 };
+
+// The host's description of one texture.
+struct Record {
+    const uint4* cells;
+    u64 handle;
+    u32 slot, bits, width, height, depth, rows;
+
+    __device__ u32 tile_shift(int axis) const { return bits >> 4 * axis & 15; }
+    __device__ u32 tail_level() const { return bits >> 12 & 31; }
+    __device__ u32 filter() const { return bits >> 17 & 3; }
+    __device__ u32 anisotropy_log2() const { return bits >> 19 & 7; }
+    __device__ u32 address(int axis) const { return bits >> (22 + 2 * axis) & 3; }
+    __device__ u32 channels() const { return bits >> 28 & 3; }
+    __device__ u32 shape() const { return bits >> 30; }
+    __device__ u32 row_stride() const { return rows >> 1; }
+    __device__ u32 tail_row(u32 layer) const { return rows & 1 ? layer : 0; }
+    __device__ u64 point_handle() const { return __ldg(reinterpret_cast<const u64*>(cells + 2)); }
+    __device__ float4 fallback() const { return __ldg(reinterpret_cast<const float4*>(cells + 3)); }
+};
+
+MIPTAIL_FN bool find_record(const Textures& t, TextureId id, Record& r) {
+    r.slot = id & SLOT_MASK;
+    r.cells = t.records + min(r.slot, t.record_count - 1) * RECORD_CELLS;
+    const uint4 a = __ldg(r.cells), b = __ldg(r.cells + 1);
+    r.handle = (u64)a.y << 32 | a.x;
+    r.bits = a.w;
+    r.width = b.x, r.height = b.y, r.depth = b.z, r.rows = b.w;
+    return a.z == id && id != 0;
+}
+
+// True for one of the threads of a warp that have the same value.
+MIPTAIL_FN bool elect(u64 value) {
+#if __CUDA_ARCH__ >= 700
+    u32 lower_lanes;
+    asm("mov.u32 %0, %%lanemask_lt;" : "=r"(lower_lanes));
+    return (__match_any_sync(__activemask(), value) & lower_lanes) == 0;
+#else
+    return true;
+#endif
+}
+
+MIPTAIL_FN void append(const Textures& t, u64 report) {
+    t.reports[(u32)atomicAdd(t.count, 1ull) & t.report_mask] = report;
+}
+
+// Reports a miss once a frame. Entries carry their frame, so the set is never cleared.
+MIPTAIL_FN void report_miss(const Textures& t, u64 report) {
+    if (!elect(report)) return;
+    u64 mixed = (report + t.frame * 0x632be59bd9b4e019ull) * 0x9e3779b97f4a7c15ull;
+    mixed = (mixed ^ mixed >> 32) * 0xd6e8feb86659fd93ull;
+    const u32 stamp = t.frame << 8 | 1;
+    const u64 mine = (u64)stamp << 32 | (u32)(mixed >> 16);
+#pragma unroll 1
+    for (u32 probe = 0; probe < SEEN_PROBES; probe++) {
+        u64* entry = t.seen + (((u32)(mixed >> (64 - SEEN_BITS)) + probe) & ((1 << SEEN_BITS) - 1));
+        u64 found = *(volatile u64*)entry;
+        if (found >> 32 != stamp) {
+            const u64 stale = found;
+            found = atomicCAS(entry, stale, mine);
+            if (found == stale) return append(t, report);
+        }
+        if (found == mine) return;
+    }
+    // So much is missing that this can wait for a later frame.
+}
+
+// Whether a tile is resident. Reports it if it is not, or if its use is due to be heard of.
+MIPTAIL_FN bool visit(const Textures& t, u32 slot, u32 level, u32 column, u32 row, u32 why) {
+    const u32 plane = 1u << 25 | slot << 5 | level;
+    const u32 low = row << 18 | column, high = plane << 4 | row >> 14;
+    u32 index = (column * 0xc13fa9a9u + row * 0x91e10da5u + plane * 0x9e3779b1u) >> t.cell_shift;
+    uint4 cell = __ldca(t.cells + index);
+    while (cell.x != low || cell.y != high) {
+        if (cell.y == 0) {
+            report_miss(t, (u64)(high | why << 30) << 32 | low);
+            return false;
+        }
+        index = (index + 1) & t.cell_mask;
+        cell = __ldca(t.cells + index);
+    }
+    if (t.frame - cell.w >= t.period && elect(index)) {
+        u32* stamp = &t.cells[index].w;
+        if (*(volatile u32*)stamp != t.frame && atomicExch(stamp, t.frame) != t.frame) {
+            append(t, (u64)(high | (u32)USED << 30) << 32 | low);
+        }
+    }
+    return true;
+}
+
+// A box that holds every texel that the hardware may read for one sample.
+struct Footprint {
+    float center[3];  // from 0 to 1
+    float reach[2];   // either way from the centre, in the same units
+    float pad;        // and this many texels more
+    u32 layer;
+};
+
+// The tiles that a footprint crosses on one axis. Where it wraps, they run below 0 or past `count`.
+struct Span {
+    int first, last, count;
+
+    __device__ u32 at(int i) const { return i < 0 ? i + count : i >= count ? i - count : i; }
+};
+
+MIPTAIL_FN Span span(const Record& r, int axis, u32 side, u32 level, const Footprint& f) {
+    const int size = max(side >> level, 1u), shift = r.tile_shift(axis);
+    const float middle = f.center[axis] * size, half = axis < 2 ? f.reach[axis] * size + f.pad : f.pad;
+    const int low = __float2int_rd(middle - half), high = __float2int_rd(middle + half);
+    Span s = {min(max(low, 0), size - 1) >> shift, min(high, size - 1) >> shift, ((size - 1) >> shift) + 1};
+    if ((low < 0 || high >= size) && r.address(axis) == WRAP) {
+        if (low < 0) s.first = (max(low + size, 0) >> shift) - s.count;
+        if (high >= size) s.last = (min(high - size, size - 1) >> shift) + s.count;
+    }
+    return s;
+}
+
+template <int S>
+MIPTAIL_FN bool covers(const Textures& t, const Record& r, const Footprint& f, u32 level, u32 why) {
+    const int layer = S == LAYERED ? f.layer : 0;
+    Span x = {0, 0, 1}, y = x, z = {layer, layer, layer + 1};
+    u32 stride = r.row_stride();
+    if (level >= r.tail_level()) {
+        level = TAIL, why = ASKED, stride = r.tail_row(1);
+    } else {
+        x = span(r, 0, r.width, level, f);
+        y = span(r, 1, r.height, level, f);
+        if (S == VOLUME) z = span(r, 2, r.depth, level, f);
+    }
+    bool all = true;
+#pragma unroll 1
+    for (int i = x.first, j = y.first, k = z.first;;) {
+        all &= visit(t, r.slot, level, x.at(i), (S == FLAT ? 0 : z.at(k) * stride) + y.at(j), why);
+        if (i++ < x.last) continue;
+        i = x.first;
+        if (j++ < y.last) continue;
+        j = y.first;
+        if (S != VOLUME || k++ == z.last) return all;
+    }
+}
+
+// Brings a coordinate to a size at which we and the hardware round alike, without changing the
+// texels that it means. Returns where it lands between 0 and 1.
+MIPTAIL_FN float tame(float& u, u32 address) {
+    if (u >= 0.0f && u <= 1.0f) return u;
+    if (address == CLAMP || address == BORDER) {
+        u = u != u ? 0.0f : fminf(fmaxf(u, -65536.0f), 65536.0f);
+        return __saturatef(u);
+    }
+    u = fabsf(u) < 16777216.0f ? u - 2.0f * truncf(0.5f * u) : 0.0f;
+    return address == WRAP ? u - floorf(u) : 1.0f - fabsf(1.0f - fabsf(u));
+}
+
+template <int S>
+MIPTAIL_FN Footprint footprint(const Record& r, float3& p, u32 layer) {
+    Footprint f = {};
+    f.center[0] = tame(p.x, r.address(0));
+    f.center[1] = tame(p.y, r.address(1));
+    if (S == VOLUME) f.center[2] = tame(p.z, r.address(2));
+    // A sixteenth of a texel is far more than either side's rounding.
+    f.pad = r.filter() == POINT ? 0.0625f : 0.5625f;
+    if (S == LAYERED) f.layer = min(layer, r.depth - 1);
+    return f;
+}
+
+template <int S>
+MIPTAIL_FN float4 hardware_level(u64 handle, float3 p, u32 layer, float level) {
+    if (S == FLAT) return tex2DLod<float4>(handle, p.x, p.y, level);
+    if (S == LAYERED) return tex2DLayeredLod<float4>(handle, p.x, p.y, layer, level);
+    return tex3DLod<float4>(handle, p.x, p.y, p.z, level);
+}
+
+template <int S>
+MIPTAIL_FN float4 hardware_grad(u64 handle, float3 p, u32 layer, float3 dx, float3 dy) {
+    const float2 dx2 = make_float2(dx.x, dx.y), dy2 = make_float2(dy.x, dy.y);
+    if (S == FLAT) return tex2DGrad<float4>(handle, p.x, p.y, dx2, dy2);
+    if (S == LAYERED) return tex2DLayeredGrad<float4>(handle, p.x, p.y, layer, dx2, dy2);
+    return tex3DGrad<float4>(handle, p.x, p.y, p.z, make_float4(dx.x, dx.y, dx.z, 0), make_float4(dy.x, dy.y, dy.z, 0));
+}
+
+MIPTAIL_FN float4 expand(const Record& r, float4 c) {
+    if (r.channels() == RGBA) return c;
+    if (r.channels() == RG) return make_float4(c.x, c.y, 0.0f, 1.0f);
+    return make_float4(c.x, c.x, c.x, r.channels() == GREY ? 1.0f : c.y);
+}
+
+MIPTAIL_FN float4 answer(float4 color, bool is_exact, bool* exact) {
+    if (exact) *exact = is_exact;
+    return color;
+}
+
+MIPTAIL_FN float4 nothing(bool* exact) { return answer(make_float4(0, 0, 0, 0), false, exact); }
+
+// Keeps `color`, which the hardware made from a level between `low` and `high`, if all that it may
+// have read is resident. Otherwise samples the finest resident level from `level` up.
+//
+// Fetching before checking hides the check's latency. It is sound because the tables do not change
+// during a frame, and reading a page that is unmapped or half filled is harmless if it is not used.
+template <int S>
+MIPTAIL_FN float4 settle(const Textures& t, const Record& r, Footprint f, float3 p, float4 color,
+                         float low, float level, float high, bool* exact) {
+    const float tail = r.tail_level();
+    const bool blends = r.filter() == TRILINEAR;
+    const u32 first = fminf(fmaxf(blends ? low : low + 0.5f, 0.0f), tail);
+    const u32 last = fminf(fmaxf(blends ? ceilf(high) : high + 0.5f, 0.0f), tail);
+    bool all = true;
+#pragma unroll 1
+    for (u32 l = first; l <= last; l++) all &= covers<S>(t, r, f, l, ASKED);
+    if (all) return answer(expand(r, color), true, exact);
+
+    f.reach[0] = f.reach[1] = 0.0f;
+#pragma unroll 1
+    for (u32 l = fminf(fmaxf(blends ? level : level + 0.5f, 0.0f), tail); l <= r.tail_level(); l++) {
+        if (covers<S>(t, r, f, l, l <= last ? ASKED : l == last + 1 ? PARENT : ANCESTOR)) {
+            const float from = l < r.tail_level() ? l : fmaxf(level, tail);
+            return answer(expand(r, hardware_level<S>(r.handle, p, f.layer, from)), false, exact);
+        }
+    }
+    return answer(r.fallback(), false, exact);
+}
+
+template <int S, bool GRADIENTS>
+MIPTAIL_FN float4 sample(const Textures& t, TextureId id, float3 p, u32 layer, float level, float3 dx,
+                         float3 dy, bool* exact) {
+    Record r;
+    if (!find_record(t, id, r) || r.shape() != S) return nothing(exact);
+    Footprint f = footprint<S>(r, p, layer);
+    float4 color = {};
+    float margin = 0.0f;
+    bool by_level = true;
+    level = GRADIENTS ? 31.0f : fminf(fmaxf(level, 0.0f), 31.0f);
+    if (GRADIENTS) {
+        // The axes of the ellipse that the two gradients span, squared, in texels.
+        const float w = r.width, h = r.height, d = S == VOLUME ? r.depth : 0;
+        const float3 a = {dx.x * w, dx.y * h, dx.z * d}, b = {dy.x * w, dy.y * h, dy.z * d};
+        float aa = a.x * a.x + a.y * a.y, bb = b.x * b.x + b.y * b.y, ab = a.x * b.x + a.y * b.y;
+        if (S == VOLUME) aa += a.z * a.z, bb += b.z * b.z, ab += a.z * b.z;
+        by_level = !(aa + bb < 1e18f);
+        if (!by_level) {
+            if (r.handle) color = hardware_grad<S>(r.handle, p, f.layer, dx, dy);
+            const float spread = (aa - bb) * (aa - bb) + 4.0f * ab * ab;
+            const float root = spread * rsqrtf(spread + 1e-30f);
+            float width = aa + bb + root;
+            if (r.anisotropy_log2()) {
+                width = fmaxf(aa + bb - root, width * __int_as_float((127 - 2 * r.anisotropy_log2()) << 23));
+                // Measured: the hardware reads up to 0.75 texels past 0.6 of the ellipse's extent.
+                f.reach[0] = 0.6f * sqrtf(dx.x * dx.x + dy.x * dy.x);
+                f.reach[1] = 0.6f * sqrtf(dx.y * dx.y + dy.y * dy.y);
+                f.pad = 1.5f;
+            }
+            level = 0.5f * __log2f(width) - 0.5f;
+            // Measured: the hardware's level is from 0.23 below this to 0.18 above it.
+            margin = 0.25f;
+        }
+    }
+    if (by_level && r.handle) color = hardware_level<S>(r.handle, p, f.layer, level);
+    return settle<S>(t, r, f, p, color, level - margin, level, level + margin, exact);
+}
+
+template <int S>
+MIPTAIL_FN float4 fetch(const Textures& t, TextureId id, int3 texel, u32 level, bool* exact) {
+    Record r;
+    if (!find_record(t, id, r) || r.shape() != S) return nothing(exact);
+    level = min(level, 31u);
+    const int w = max(r.width >> level, 1u), h = max(r.height >> level, 1u);
+    const int d = S == VOLUME ? max(r.depth >> level, 1u) : r.depth;
+    const int x = min(max(texel.x, 0), w - 1), y = min(max(texel.y, 0), h - 1), z = min(max(texel.z, 0), d - 1);
+    const float3 p = {(x + 0.5f) / w, (y + 0.5f) / h, (z + 0.5f) / d};
+    const Footprint f = {{p.x, p.y, p.z}, {0.0f, 0.0f}, 0.0625f, (u32)z};
+    r.handle = r.point_handle();
+    const float4 color = r.handle ? hardware_level<S>(r.handle, p, z, level) : float4{};
+    return settle<S>(t, r, f, p, color, level, level, level, exact);
+}
+
+MIPTAIL_FN float3 flat(float2 v) { return make_float3(v.x, v.y, 0.0f); }
+
+}  // namespace detail
+
+// Samples at a level, which a trilinear sampler blends if it has a fraction.
+MIPTAIL_FN float4 sample_level(const Textures& textures, TextureId id, float2 uv, float level, bool* exact = nullptr) {
+    return detail::sample<detail::FLAT, false>(textures, id, detail::flat(uv), 0, level, {}, {}, exact);
+}
+
+// Samples by the change of `uv` from one pixel to the next, across and down.
+MIPTAIL_FN float4 sample_grad(const Textures& textures, TextureId id, float2 uv, float2 ddx, float2 ddy,
+                              bool* exact = nullptr) {
+    using detail::flat;
+    return detail::sample<detail::FLAT, true>(textures, id, flat(uv), 0, 0.0f, flat(ddx), flat(ddy), exact);
+}
+
+// One texel of a level, unfiltered. A position outside the level means the nearest texel inside.
+MIPTAIL_FN float4 fetch(const Textures& textures, TextureId id, int2 texel, unsigned int level, bool* exact = nullptr) {
+    return detail::fetch<detail::FLAT>(textures, id, make_int3(texel.x, texel.y, 0), level, exact);
+}
+
+// The same three for layered textures. A layer past the end means the last.
+MIPTAIL_FN float4 sample_layer_level(const Textures& textures, TextureId id, float2 uv, unsigned int layer,
+                                     float level, bool* exact = nullptr) {
+    return detail::sample<detail::LAYERED, false>(textures, id, detail::flat(uv), layer, level, {}, {}, exact);
+}
+
+MIPTAIL_FN float4 sample_layer_grad(const Textures& textures, TextureId id, float2 uv, unsigned int layer,
+                                    float2 ddx, float2 ddy, bool* exact = nullptr) {
+    using detail::flat;
+    return detail::sample<detail::LAYERED, true>(textures, id, flat(uv), layer, 0.0f, flat(ddx), flat(ddy), exact);
+}
+
+MIPTAIL_FN float4 fetch_layer(const Textures& textures, TextureId id, int2 texel, unsigned int layer,
+                              unsigned int level, bool* exact = nullptr) {
+    const int3 at = make_int3(texel.x, texel.y, min(layer, 0x7fffffffu));
+    return detail::fetch<detail::LAYERED>(textures, id, at, level, exact);
+}
+
+// The same three for volumes.
+MIPTAIL_FN float4 sample_volume_level(const Textures& textures, TextureId id, float3 uvw, float level,
+                                      bool* exact = nullptr) {
+    return detail::sample<detail::VOLUME, false>(textures, id, uvw, 0, level, {}, {}, exact);
+}
+
+MIPTAIL_FN float4 sample_volume_grad(const Textures& textures, TextureId id, float3 uvw, float3 ddx, float3 ddy,
+                                     bool* exact = nullptr) {
+    return detail::sample<detail::VOLUME, true>(textures, id, uvw, 0, 0.0f, ddx, ddy, exact);
+}
+
+MIPTAIL_FN float4 fetch_volume(const Textures& textures, TextureId id, int3 texel, unsigned int level,
+                               bool* exact = nullptr) {
+    return detail::fetch<detail::VOLUME>(textures, id, texel, level, exact);
+}
+
+// The width, height, and layers or slices of level 0. All 0 for a removed texture.
+MIPTAIL_FN uint3 size(const Textures& textures, TextureId id) {
+    detail::Record r;
+    return detail::find_record(textures, id, r) ? make_uint3(r.width, r.height, r.depth) : make_uint3(0, 0, 0);
+}
+
+#undef MIPTAIL_FN
+
+}  // namespace miptail
+
+#endif

@@ -1,0 +1,64 @@
+#!/usr/bin/env python3
+"""Compiles every `.cu` file to the `.ptx` beside it, or with --check verifies that it is current.
+
+A driver refuses PTX from a newer toolkit than its own, so this installs the NVRTC of CUDA 12.0 into
+`target/` and uses that. It needs pip, but no GPU and no toolkit.
+"""
+
+import ctypes
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+NVRTC = "nvidia-cuda-nvrtc-cu12==12.0.140"
+OPTIONS = ["--gpu-architecture=compute_70", "--std=c++17", f"-I{ROOT / 'include'}"]
+FOLDERS = ["src", "examples", "benches", "tests"]
+
+
+def load_nvrtc() -> ctypes.CDLL:
+    home = ROOT / "target" / "nvrtc"
+    lib = home / "nvidia" / "cuda_nvrtc" / "lib"
+    if not lib.exists():
+        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--target", str(home), NVRTC]
+        subprocess.run(pip, check=True)
+    ctypes.CDLL(str(lib / "libnvrtc-builtins.so.12.0"))
+    return ctypes.CDLL(str(lib / "libnvrtc.so.12"))
+
+
+def result(nvrtc: ctypes.CDLL, program: ctypes.c_void_p, kind: str) -> str:
+    size = ctypes.c_size_t()
+    getattr(nvrtc, f"nvrtcGet{kind}Size")(program, ctypes.byref(size))
+    text = ctypes.create_string_buffer(size.value)
+    getattr(nvrtc, f"nvrtcGet{kind}")(program, text)
+    return text.value.decode()
+
+
+def compile_ptx(nvrtc: ctypes.CDLL, source: Path) -> str:
+    program = ctypes.c_void_p()
+    name = source.name.encode()
+    nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.read_bytes(), name, 0, None, None)
+    options = [option.encode() for option in [*OPTIONS, f"-I{source.parent}"]]
+    array = (ctypes.c_char_p * len(options))(*options)
+    status = nvrtc.nvrtcCompileProgram(program, len(options), array)
+    log = result(nvrtc, program, "ProgramLog").strip()
+    if status != 0 or log:
+        sys.exit(f"{source.relative_to(ROOT)} does not compile cleanly:\n{log}")
+    return result(nvrtc, program, "PTX")
+
+
+def main() -> None:
+    if sys.argv[1:] not in ([], ["--check"]):
+        sys.exit(__doc__)
+    nvrtc = load_nvrtc()
+    for source in sorted(path for folder in FOLDERS for path in (ROOT / folder).rglob("*.cu")):
+        target, ptx = source.with_suffix(".ptx"), compile_ptx(nvrtc, source)
+        if target.exists() and target.read_text() == ptx:
+            continue
+        if sys.argv[1:]:
+            sys.exit(f"{target.relative_to(ROOT)} is out of date: run scripts/ptx.py")
+        target.write_text(ptx)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,113 @@
+//! Pages in host memory, sampled from Rust through the same tables as on a GPU.
+
+mod pages;
+mod sampler;
+mod view;
+
+use crossbeam_channel::{Sender, unbounded};
+
+use pages::{Blocks, CpuStore};
+use view::View;
+
+use super::{Backend, Connect, Connection, Front, Setup, TableSize, Update};
+use crate::loader::Staging;
+use crate::residency::Feedback;
+use crate::texture::{Extent, Layout, Lookup, Region, Sample, TextureDesc, TextureId};
+use crate::{Result, parallel};
+
+/// How many lookups a thread takes at a time.
+const SHARE: usize = 8192;
+
+/// The backend that needs no GPU. Its "device" memory is host memory.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Cpu;
+
+impl Cpu {
+    /// The backend.
+    pub fn new() -> Self {
+        Self
+    }
+}
+
+impl Backend for Cpu {}
+
+impl Connect for Cpu {
+    type Front = CpuFront;
+
+    fn table_bytes(size: TableSize) -> u64 {
+        View::bytes(size)
+    }
+
+    fn connect(self, setup: Setup) -> Result<Connection<CpuFront>> {
+        let ((ended, feedback), blocks) = (unbounded(), Blocks::default());
+        let buffers = setup.staging_budget as usize / Staging::BYTES;
+        Ok(Connection {
+            store: Box::new(CpuStore::new(blocks.clone(), feedback)),
+            front: CpuFront { view: View::new(), blocks, ended, wake: setup.wake, is_open: false },
+            staging: (0..buffers).map(|_| Box::new(vec![0u8; Staging::BYTES]) as _).collect(),
+        })
+    }
+}
+
+pub(crate) struct CpuFront {
+    pub view: View,
+    blocks: Blocks,
+    ended: Sender<Feedback>,
+    wake: Box<dyn Fn() + Send + Sync>,
+    is_open: bool,
+}
+
+impl Front for CpuFront {
+    fn name(&self) -> &'static str {
+        "cpu"
+    }
+
+    fn measure(&mut self, desc: &TextureDesc) -> Result<(Extent, u64)> {
+        Ok((Layout::square_tile(desc), 0))
+    }
+
+    fn begin(&mut self, update: Update) -> Result<()> {
+        self.view.begin(update, self.blocks.lock().clone());
+        self.is_open = true;
+        Ok(())
+    }
+
+    fn sample(&self, id: TextureId, lookups: &[Lookup]) -> Result<Vec<Sample>> {
+        let mut samples = vec![Sample::default(); lookups.len()];
+        parallel::try_for_each(
+            lookups.chunks(SHARE).zip(samples.chunks_mut(SHARE)),
+            |(lookups, samples)| {
+                samples
+                    .iter_mut()
+                    .zip(lookups)
+                    .for_each(|(sample, lookup)| *sample = self.view.sample(id, lookup));
+                Ok(())
+            },
+        )?;
+        Ok(samples)
+    }
+
+    fn read(&self, id: TextureId, level: u32, region: Region) -> Result<Vec<Sample>> {
+        let mut samples = vec![Sample::default(); region.extent().texels() as usize];
+        let rows: Vec<_> = region.rows().zip(samples.chunks_mut(region.width as usize)).collect();
+        parallel::try_for_each(rows.into_iter(), |([left, y, z], row)| {
+            (left..)
+                .zip(row)
+                .for_each(|(x, sample)| *sample = self.view.fetch(id, level, [x, y, z]));
+            Ok(())
+        })?;
+        Ok(samples)
+    }
+
+    fn end(&mut self) -> Result<()> {
+        if std::mem::take(&mut self.is_open) {
+            // Nobody listens once the engine has stopped, and the streamer reports why it did.
+            let _ = self.ended.send(self.view.end());
+            (self.wake)();
+        }
+        Ok(())
+    }
+
+    fn drain(&mut self) {}
+}

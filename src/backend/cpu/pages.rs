@@ -1,0 +1,162 @@
+//! The CPU backend's pages.
+//!
+//! They are atomic words, so the engine can fill one page while frames read its neighbours, with no
+//! lock and no `unsafe`. Relaxed loads and stores compile to plain ones.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use crossbeam_channel::Receiver;
+use parking_lot::Mutex;
+
+use crate::Result;
+use crate::backend::{Array, Binding, Store, downcast};
+use crate::loader::{Decoded, Piece};
+use crate::residency::Feedback;
+use crate::texture::{BLOCK_BYTES, Layout, PAGE_BYTES, Page, Region, Run, Sampler, Shape, Tail};
+
+pub(super) type Block = Arc<[AtomicU64]>;
+/// A frame takes its own copy of this list, which keeps the blocks that it may read alive.
+pub(super) type Blocks = Arc<Mutex<Arc<Vec<Option<Block>>>>>;
+
+pub(super) fn page_words(blocks: &[Option<Block>], page: Page) -> Option<&[AtomicU64]> {
+    const WORDS: usize = PAGE_BYTES / 8;
+    blocks.get(page.block())?.as_ref()?.get(page.index() as usize * WORDS..)?.get(..WORDS)
+}
+
+/// The texels of a level in one layer's tail.
+fn tail_texels(layout: &Layout, level: u32) -> u64 {
+    let extent = layout.desc.level_extent(level);
+    extent.texels() / if layout.desc.shape == Shape::Layered { extent.depth.into() } else { 1 }
+}
+
+/// Where a level starts in its tail's page, in texels. The levels are simply packed in order.
+pub(super) fn tail_offset(layout: &Layout, first_level: u32, level: u32) -> usize {
+    (first_level..level).map(|level| tail_texels(layout, level) as usize).sum()
+}
+
+fn store(words: &[AtomicU64], bytes: &[u8]) {
+    let (whole, rest) = bytes.as_chunks();
+    words
+        .iter()
+        .zip(whole)
+        .for_each(|(word, &bytes)| word.store(u64::from_le_bytes(bytes), Relaxed));
+    if !rest.is_empty() {
+        words[whole.len()]
+            .store(rest.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)), Relaxed);
+    }
+}
+
+struct CpuArray(Layout);
+
+impl Array for CpuArray {
+    fn bind(&self, _: &Sampler) -> Result<(Binding, Box<dyn Send>)> {
+        Ok((Binding::default(), Box::new(())))
+    }
+}
+
+pub(super) struct CpuStore {
+    blocks: Blocks,
+    feedback: Receiver<Feedback>,
+    ended: Vec<Feedback>,
+    frames_done: u64,
+}
+
+impl CpuStore {
+    pub fn new(blocks: Blocks, feedback: Receiver<Feedback>) -> Self {
+        Self { blocks, feedback, ended: Vec::new(), frames_done: 0 }
+    }
+
+    fn set_block(&self, index: usize, block: Option<Block>) {
+        let mut blocks = self.blocks.lock();
+        let blocks = Arc::make_mut(&mut blocks);
+        blocks.resize(blocks.len().max(index + 1), None);
+        blocks[index] = block;
+    }
+
+    fn receive(&mut self) {
+        self.ended.extend(self.feedback.try_iter());
+        self.frames_done = self.ended.last().map_or(self.frames_done, |last| last.frame);
+    }
+}
+
+impl Store for CpuStore {
+    fn needs_polling(&self) -> bool {
+        false
+    }
+
+    fn open(&mut self, layout: &Layout) -> Result<(Arc<dyn Array>, Tail)> {
+        let (levels, page) = (layout.desc.levels(), layout.tile.texels());
+        let mut texels = 0;
+        let fitting = (0..levels).rev().take_while(|&level| {
+            texels += tail_texels(layout, level);
+            texels <= page
+        });
+        let first_level = levels - fitting.count() as u32;
+        let tail = Tail { first_level, pages: 1, per_layer: layout.desc.shape == Shape::Layered };
+        Ok((Arc::new(CpuArray(Layout { tail: Some(tail), ..*layout })), tail))
+    }
+
+    fn fill(&mut self, array: &Arc<dyn Array>, runs: &[Run], texels: &[Decoded]) -> Result<u64> {
+        let CpuArray(layout) = downcast(array)?;
+        for run in runs {
+            if page_words(&self.blocks.lock(), run.page).is_none() {
+                self.set_block(
+                    run.page.block(),
+                    Some((0..BLOCK_BYTES / 8).map(|_| AtomicU64::new(0)).collect()),
+                );
+            }
+        }
+        let blocks = self.blocks.lock().clone();
+        let page_of = |tile| {
+            let run = runs[runs.partition_point(|run| run.tile <= tile) - 1];
+            page_words(&blocks, run.page.plus((tile.0 - run.tile.0) as u32)).unwrap_or_default()
+        };
+        let size = layout.desc.format.texel_bytes();
+        for Decoded { pieces, staging } in texels {
+            let bytes = (**staging).as_ref();
+            if let Some(last) = pieces.last().filter(|piece| piece.tile.is_tail()) {
+                store(page_of(last.tile), &bytes[..last.bytes.end]);
+                continue;
+            }
+            for Piece { tile, region, bytes: range, .. } in pieces {
+                for i in 0..region.width.div_ceil(layout.tile.width) {
+                    let (page, part) = (page_of(tile.plus(i)), layout.row_region(tile.plus(i), 1));
+                    let whole = Region::from(layout.tile);
+                    for row @ [_, y, z] in part.rows() {
+                        let from = &bytes[range.start + region.index_of(row) * size..];
+                        let to = whole.index_of([0, y - part.y, z - part.z]) * size / 8;
+                        store(&page[to..], &from[..part.width as usize * size]);
+                    }
+                }
+            }
+        }
+        Ok(0)
+    }
+
+    fn filled(&mut self) -> Result<u64> {
+        Ok(0)
+    }
+
+    fn unmap(&mut self, _: &Arc<dyn Array>, _: &[Run]) -> Result<()> {
+        Ok(())
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    fn release(&mut self, block: usize) {
+        self.set_block(block, None);
+    }
+
+    fn frames_done(&mut self) -> Result<u64> {
+        self.receive();
+        Ok(self.frames_done)
+    }
+
+    fn feedback(&mut self) -> Vec<Feedback> {
+        self.receive();
+        std::mem::take(&mut self.ended)
+    }
+}

@@ -1,0 +1,342 @@
+//! Filtering in software. Texel, bilinear, trilinear and anisotropic filters build on each other.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use half::f16;
+
+use super::pages::tail_offset;
+use super::view::View;
+use crate::backend::Record;
+use crate::texture::{
+    Address, Detail, Encoding, Filter, Format, Layout, Lookup, Sample, Sampler, Shape, TextureId,
+    Tile, Why, srgb,
+};
+
+/// Stored channels, as linear floats.
+type Texel = [f32; 4];
+
+pub(super) struct Texture {
+    pub id: TextureId,
+    layout: Layout,
+    sampler: Sampler,
+    format: Format,
+    border: Texel,
+    last_level: u32,
+    tile_bits: [u32; 3],
+    linear: &'static [f32; 256],
+}
+
+/// A place in a texture. `f64` keeps the fraction of a texel in the widest.
+#[derive(Clone, Copy)]
+struct Point {
+    position: [f64; 3],
+    layer: u32,
+}
+
+/// One sample's reads. It remembers its last page, which most of them share.
+struct Reader<'a> {
+    texture: &'a Texture,
+    view: &'a View,
+    why: Why,
+    tile: Tile,
+    page: Option<&'a [AtomicU64]>,
+    has_missed: bool,
+}
+
+#[inline(always)]
+fn mix(a: Texel, b: Texel, t: f32) -> Texel {
+    std::array::from_fn(|c| a[c] * (1.0 - t) + b[c] * t)
+}
+
+/// `floor` is a library call on plain x86-64.
+#[inline(always)]
+fn floor(x: f64) -> i64 {
+    let truncated = x as i64;
+    truncated - i64::from(truncated as f64 > x)
+}
+
+/// Brings a coordinate into a range that is safe to scale, without changing the texels that it means.
+#[inline(always)]
+fn tame(u: f32, address: Address) -> f64 {
+    f64::from(match address {
+        _ if u.abs() <= 65536.0 => u,
+        Address::Clamp | Address::Border if !u.is_nan() => u.clamp(-65536.0, 65536.0),
+        _ if u.is_finite() => u % 2.0,
+        _ => 0.0,
+    })
+}
+
+/// The texel that an index means, or `None` for the border.
+#[inline(always)]
+fn address(index: i64, size: u32, mode: Address) -> Option<u32> {
+    let size = i64::from(size);
+    let inside = match mode {
+        _ if (0..size).contains(&index) => index,
+        Address::Wrap => index.rem_euclid(size),
+        Address::Clamp => index.clamp(0, size - 1),
+        Address::Mirror => index.rem_euclid(2 * size).min((-1 - index).rem_euclid(2 * size)),
+        Address::Border => return None,
+    };
+    Some(inside as u32)
+}
+
+impl Texture {
+    pub fn new(Record { id, layout, sampler, .. }: Record) -> Self {
+        Self {
+            id,
+            layout,
+            sampler,
+            format: sampler.view(layout.desc.format),
+            border: sampler.border_texel(layout.desc.format),
+            last_level: layout.desc.levels() - 1,
+            tile_bits: layout.tile.axes().map(u32::trailing_zeros),
+            linear: &srgb::TABLES.linear,
+        }
+    }
+
+    #[inline(always)]
+    fn reader<'a>(&'a self, view: &'a View) -> Reader<'a> {
+        Reader {
+            texture: self,
+            view,
+            why: Why::Asked,
+            tile: Tile(0),
+            page: None,
+            has_missed: false,
+        }
+    }
+
+    pub fn sample(&self, view: &View, lookup: &Lookup) -> Sample {
+        let position = std::array::from_fn(|i| tame(lookup.position[i], self.sampler.address[i]));
+        let point = Point { position, layer: lookup.layer.min(self.layout.desc.extent.depth - 1) };
+        let (level, taps, step) = match lookup.detail {
+            Detail::Level(level) => (level, 1, [0.0; 2]),
+            Detail::Gradients(ddx, ddy) => self.footprint(ddx, ddy),
+        };
+        let level = if level > 0.0 { level.min(self.last_level as f32) } else { 0.0 };
+        let (first, blend) = match self.sampler.filter {
+            Filter::Trilinear => (level as u32, level - (level as u32) as f32),
+            _ => ((level + 0.5) as u32, 0.0),
+        };
+        let mut reader = self.reader(view);
+        let mut texel = reader.along(first, point, taps, step);
+        if blend > 0.0 {
+            texel = mix(texel, reader.along(first + 1, point, taps, step), blend);
+        }
+        if !reader.has_missed {
+            return Sample { color: self.format.channels().expand(texel), exact: true };
+        }
+        self.fall_back(view, first, first + u32::from(blend > 0.0), |reader, level| {
+            reader.filter(level, point)
+        })
+    }
+
+    pub fn fetch(&self, view: &View, level: u32, texel: [u32; 3]) -> Sample {
+        let (desc, level) = (&self.layout.desc, level.min(self.last_level));
+        let size = desc.level_extent(level).axes();
+        let texel: [u32; 3] = std::array::from_fn(|i| texel[i].min(size[i] - 1));
+        let mut reader = self.reader(view);
+        let color = self.format.channels().expand(reader.texel(level, texel));
+        if !reader.has_missed {
+            return Sample { color, exact: true };
+        }
+        self.fall_back(view, level, level, |reader, coarser| {
+            let to = desc.level_extent(coarser).axes();
+            let scale = |i: usize| {
+                (2 * u64::from(texel[i]) + 1) * u64::from(to[i]) / (2 * u64::from(size[i]))
+            };
+            reader.texel(coarser, std::array::from_fn(|i| scale(i) as u32))
+        })
+    }
+
+    /// Reads the finest resident level from `first` on. Levels up to `last` were asked for.
+    #[cold]
+    fn fall_back(
+        &self,
+        view: &View,
+        first: u32,
+        last: u32,
+        read: impl Fn(&mut Reader, u32) -> Texel,
+    ) -> Sample {
+        for level in first..=self.last_level {
+            let why = [Why::Asked, Why::Parent, Why::Ancestor]
+                [level.saturating_sub(last).min(2) as usize];
+            let mut reader = Reader { why, ..self.reader(view) };
+            let texel = read(&mut reader, level);
+            if !reader.has_missed {
+                return Sample { color: self.format.channels().expand(texel), exact: false };
+            } else if self.layout.in_tail(level) {
+                break;
+            }
+        }
+        Sample { color: self.sampler.fallback, exact: false }
+    }
+
+    /// The level, and the number and spacing of taps, for the ellipse that two gradients span.
+    #[inline(always)]
+    fn footprint(&self, ddx: [f32; 3], ddy: [f32; 3]) -> (f32, u32, [f64; 2]) {
+        let desc = &self.layout.desc;
+        let mut size = desc.extent.axes().map(|side| side as f32);
+        if desc.shape != Shape::Volume {
+            size[2] = 0.0;
+        }
+        let [a, b] = [ddx, ddy].map(|d| [d[0] * size[0], d[1] * size[1], d[2] * size[2]]);
+        let dot = |p: [f32; 3], q: [f32; 3]| p[0] * q[0] + p[1] * q[1] + p[2] * q[2];
+        let (aa, bb, ab) = (dot(a, a), dot(b, b), dot(a, b));
+        if !(0.0..1e18).contains(&(aa + bb)) {
+            return (f32::MAX, 1, [0.0; 2]);
+        }
+        let root = ((aa - bb) * (aa - bb) + 4.0 * ab * ab).sqrt();
+        let (major, minor) = (0.5 * (aa + bb + root), 0.5 * (aa + bb - root));
+        let ratio = self.sampler.anisotropy as f32;
+        let width = minor.max(major / (ratio * ratio)).max(1.0);
+        let level = 0.5 * width.log2();
+        if major < 1.1 * width {
+            return (level, 1, [0.0; 2]);
+        }
+        // The major axis, as whichever of two equivalent mixes of the gradients is better conditioned.
+        let (p, q) = if aa > bb { (major - bb, ab) } else { (ab, major - aa) };
+        let axis = [0, 1].map(|i| f64::from(a[i]) * f64::from(p) + f64::from(b[i]) * f64::from(q));
+        let (length, width) = (major.sqrt(), width.sqrt());
+        let taps = ((length / width + 0.95) as u32).clamp(2, self.sampler.anisotropy.max(2));
+        // The taps' own widths make up the rest of the length, so nothing jumps as a tap is added.
+        let spacing = f64::from(length - width)
+            / f64::from(taps - 1)
+            / (axis[0] * axis[0] + axis[1] * axis[1]).sqrt();
+        (level, taps, [0, 1].map(|i| axis[i] * spacing / f64::from(size[i])))
+    }
+
+    #[inline(always)]
+    fn decode(&self, page: &[AtomicU64], index: usize) -> Texel {
+        let offset = index * self.format.texel_bytes();
+        let word = page[offset / 8].load(Relaxed) >> (offset % 8 * 8);
+        let halves = || [0, 16, 32, 48].map(|shift| (word >> shift) as u16);
+        let unorm = || (word as u32).to_le_bytes().map(|byte| f32::from(byte) / 255.0);
+        // Channels that the format lacks come out as a neighbour's bytes, and are never used.
+        match self.format.encoding() {
+            Encoding::Unorm8 => unorm(),
+            Encoding::Srgb8 => {
+                let [r, g, b, _] =
+                    (word as u32).to_le_bytes().map(|byte| self.linear[usize::from(byte)]);
+                let [_, second, _, fourth] = unorm();
+                [r, if self.format.channels().count() == 2 { second } else { g }, b, fourth]
+            }
+            Encoding::Unorm16 => halves().map(|bits| f32::from(bits) / 65535.0),
+            Encoding::F16 => halves().map(|bits| f16::from_bits(bits).to_f32()),
+            Encoding::F32 => {
+                let next = if self.format.channels().count() == 4 {
+                    page[offset / 8 + 1].load(Relaxed)
+                } else {
+                    0
+                };
+                [word, word >> 32, next, next >> 32].map(|bits| f32::from_bits(bits as u32))
+            }
+        }
+    }
+}
+
+impl<'a> Reader<'a> {
+    /// The page of a texel, its index there, and the texels in a row of that page.
+    #[inline(always)]
+    fn locate(
+        &mut self,
+        level: u32,
+        [x, y, z]: [u32; 3],
+    ) -> Option<(&'a [AtomicU64], usize, usize)> {
+        let Texture { id, layout, tile_bits: [bx, by, bz], .. } = self.texture;
+        let tile = layout.tile_at(id.slot(), level, [x >> bx, y >> by, z >> bz]);
+        if tile != self.tile {
+            (self.tile, self.page) = (tile, self.view.visit(tile, self.why));
+            self.has_missed |= self.page.is_none();
+        }
+        let page = self.page?;
+        if let Some(tail) = layout.tail.filter(|_| tile.is_tail()) {
+            let (extent, z) = (layout.desc.level_extent(level), if tail.per_layer { 0 } else { z });
+            let index = ((z * extent.height + y) * extent.width + x) as usize;
+            return Some((
+                page,
+                tail_offset(layout, tail.first_level, level) + index,
+                extent.width as usize,
+            ));
+        }
+        let within = |value: u32, bits: u32| value & ((1 << bits) - 1);
+        Some((
+            page,
+            ((within(z, *bz) << by | within(y, *by)) << bx | within(x, *bx)) as usize,
+            1 << bx,
+        ))
+    }
+
+    fn texel(&mut self, level: u32, position: [u32; 3]) -> Texel {
+        self.locate(level, position)
+            .map_or([0.0; 4], |(page, index, _)| self.texture.decode(page, index))
+    }
+
+    /// The texel at a position that may be outside the level.
+    fn addressed(&mut self, level: u32, size: [u32; 3], [x, y]: [i64; 2], z: Option<u32>) -> Texel {
+        let modes = self.texture.sampler.address;
+        match (address(x, size[0], modes[0]), address(y, size[1], modes[1]), z) {
+            (Some(x), Some(y), Some(z)) => self.texel(level, [x, y, z]),
+            _ => self.texture.border,
+        }
+    }
+
+    #[inline(always)]
+    fn bilinear(&mut self, level: u32, size: [u32; 3], at: [f64; 3], z: Option<u32>) -> Texel {
+        let (texture, x, y) = (self.texture, floor(at[0] - 0.5), floor(at[1] - 0.5));
+        let (fx, fy) = ((at[0] - 0.5 - x as f64) as f32, (at[1] - 0.5 - y as f64) as f32);
+        let has_next = |i: i64, axis: usize| {
+            (0..i64::from(size[axis]) - 1).contains(&i)
+                && (i + 1).trailing_zeros() < texture.tile_bits[axis]
+        };
+        let [a, b, c, d] = match z.filter(|_| has_next(x, 0) && has_next(y, 1)) {
+            Some(z) => match self.locate(level, [x as u32, y as u32, z]) {
+                Some((page, i, pitch)) => [
+                    texture.decode(page, i),
+                    texture.decode(page, i + 1),
+                    texture.decode(page, i + pitch),
+                    texture.decode(page, i + pitch + 1),
+                ],
+                None => return [0.0; 4],
+            },
+            None => [[x, y], [x + 1, y], [x, y + 1], [x + 1, y + 1]]
+                .map(|at| self.addressed(level, size, at, z)),
+        };
+        mix(mix(a, b, fx), mix(c, d, fx), fy)
+    }
+
+    /// Filters within one level.
+    fn filter(&mut self, level: u32, Point { position, layer }: Point) -> Texel {
+        let Texture { layout, sampler, .. } = self.texture;
+        let size = layout.desc.level_extent(level).axes();
+        let at: [f64; 3] = std::array::from_fn(|i| position[i] * f64::from(size[i]));
+        let is_volume = layout.desc.shape == Shape::Volume;
+        let slice =
+            |z| if is_volume { address(z, size[2], sampler.address[2]) } else { Some(layer) };
+        if sampler.filter == Filter::Point {
+            return self.addressed(level, size, [floor(at[0]), floor(at[1])], slice(floor(at[2])));
+        }
+        let z = floor(at[2] - 0.5);
+        let near = self.bilinear(level, size, at, slice(z));
+        if !is_volume {
+            return near;
+        }
+        mix(near, self.bilinear(level, size, at, slice(z + 1)), (at[2] - 0.5 - z as f64) as f32)
+    }
+
+    /// The mean of `taps` filtered points, `step` apart.
+    #[inline(always)]
+    fn along(&mut self, level: u32, point: Point, taps: u32, step: [f64; 2]) -> Texel {
+        if taps == 1 {
+            return self.filter(level, point);
+        }
+        let mut sum = [0.0; 4];
+        for tap in 0..taps {
+            let ([u, v, w], t) = (point.position, f64::from(tap) - 0.5 * f64::from(taps - 1));
+            let texel = self
+                .filter(level, Point { position: [u + t * step[0], v + t * step[1], w], ..point });
+            sum = std::array::from_fn(|c| sum[c] + texel[c]);
+        }
+        sum.map(|channel| channel / taps as f32)
+    }
+}

@@ -1,0 +1,134 @@
+//! The tables as a frame on the CPU sees them: finding a tile's page, and reporting.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+use rustc_hash::FxHashSet;
+
+use super::pages::{Block, page_words};
+use super::sampler::Texture;
+use crate::backend::{Cell, TableSize, Update};
+use crate::residency::Feedback;
+use crate::texture::{Lookup, Report, Sample, TextureId, Tile, Why};
+
+const RECENT_BITS: u32 = 12;
+/// Past this many misses in a frame, more can wait for a later one.
+const MAX_MISSES: usize = 1 << 16;
+
+struct StampedCell {
+    cell: Cell,
+    /// The frame in which the tile last reported.
+    stamp: AtomicU32,
+}
+
+pub(crate) struct View {
+    size: TableSize,
+    cells: Vec<StampedCell>,
+    textures: Vec<Option<Box<Texture>>>,
+    blocks: Arc<Vec<Option<Block>>>,
+    frame: u64,
+    period: u32,
+    /// Misses reported lately, which spares most samples the lock.
+    recent: Vec<AtomicU64>,
+    misses: Mutex<FxHashSet<Report>>,
+    uses: Mutex<Vec<Report>>,
+}
+
+impl View {
+    pub(super) fn new() -> Self {
+        Self {
+            size: TableSize::default(),
+            cells: Vec::new(),
+            textures: Vec::new(),
+            blocks: Arc::default(),
+            frame: 0,
+            period: 1,
+            recent: (0..1 << RECENT_BITS).map(|_| AtomicU64::new(0)).collect(),
+            misses: Mutex::default(),
+            uses: Mutex::default(),
+        }
+    }
+
+    pub(super) fn bytes(size: TableSize) -> u64 {
+        let cells = size.cells as usize * size_of::<StampedCell>();
+        (cells + size.records as usize * (8 + size_of::<Texture>()) + (8 << RECENT_BITS)) as u64
+    }
+
+    pub(super) fn begin(&mut self, update: Update, blocks: Arc<Vec<Option<Block>>>) {
+        (self.frame, self.period, self.blocks) = (update.frame, update.period, blocks);
+        // Long enough ago that the tile reports its first use.
+        let stamped =
+            |cell| StampedCell { cell, stamp: (update.frame as u32).wrapping_sub(1 << 30).into() };
+        if let Some(size) = update.reset {
+            self.size = size;
+            self.cells = (0..size.cells).map(|_| stamped(Cell::EMPTY)).collect();
+            self.textures = (0..size.records).map(|_| None).collect();
+        }
+        for &(index, cell) in &update.cells {
+            self.cells[index as usize] = stamped(cell);
+        }
+        for (slot, record) in update.records {
+            self.textures[slot.index()] = record.map(|record| Box::new(Texture::new(record)));
+        }
+    }
+
+    pub(super) fn end(&mut self) -> Feedback {
+        self.blocks = Arc::default();
+        let mut reports = std::mem::take(self.uses.get_mut());
+        if !self.misses.get_mut().is_empty() {
+            reports.extend(self.misses.get_mut().drain());
+            self.recent.iter_mut().for_each(|report| *report.get_mut() = 0);
+        }
+        Feedback { frame: self.frame, period: self.period, reports }
+    }
+
+    #[inline]
+    fn texture(&self, id: TextureId) -> Option<&Texture> {
+        self.textures.get(id.slot().index())?.as_deref().filter(|texture| texture.id == id)
+    }
+
+    #[inline]
+    pub fn sample(&self, id: TextureId, lookup: &Lookup) -> Sample {
+        self.texture(id).map(|texture| texture.sample(self, lookup)).unwrap_or_default()
+    }
+
+    #[inline]
+    pub fn fetch(&self, id: TextureId, level: u32, texel: [u32; 3]) -> Sample {
+        self.texture(id).map(|texture| texture.fetch(self, level, texel)).unwrap_or_default()
+    }
+
+    /// A resident tile's page. Reports the tile if it has none, or if its use is due to be heard of.
+    #[inline]
+    pub(super) fn visit(&self, tile: Tile, why: Why) -> Option<&[AtomicU64]> {
+        let mut index = self.size.home(tile);
+        loop {
+            let StampedCell { cell, stamp } = &self.cells[index];
+            if cell.tile == tile {
+                let frame = self.frame as u32;
+                if frame.wrapping_sub(stamp.load(Relaxed)) >= self.period
+                    && stamp.swap(frame, Relaxed) != frame
+                {
+                    self.uses.lock().push(Report::new(tile, Why::Used));
+                }
+                return page_words(&self.blocks, cell.page);
+            } else if *cell == Cell::EMPTY {
+                self.miss(Report::new(tile, if tile.is_tail() { Why::Asked } else { why }));
+                return None;
+            }
+            index = self.size.after(index);
+        }
+    }
+
+    fn miss(&self, report: Report) {
+        let hash = report.0.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let recent = &self.recent[(hash >> (64 - RECENT_BITS)) as usize];
+        if recent.load(Relaxed) != report.0 {
+            recent.store(report.0, Relaxed);
+            let mut misses = self.misses.lock();
+            if misses.len() < MAX_MISSES {
+                misses.insert(report);
+            }
+        }
+    }
+}

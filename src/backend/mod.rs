@@ -1,0 +1,113 @@
+//! Where pages live and how they are sampled.
+//!
+//! A backend has two halves. Its [`Front`] belongs to the thread that runs frames, and must never
+//! block it. Its [`Store`] belongs to the engine's thread, and makes the slow calls. Neither decides
+//! anything: they carry out what the residency core plans, and say when it is done.
+
+mod cpu;
+mod gpu;
+mod sparse;
+mod table;
+
+use std::any::Any;
+use std::sync::Arc;
+
+pub use cpu::Cpu;
+pub use gpu::Cuda;
+pub(crate) use table::{Binding, Cell, Record, Table, TableSize, Update};
+
+use crate::Result;
+use crate::loader::{Buffer, Decoded};
+use crate::residency::Feedback;
+use crate::texture::{
+    Extent, Layout, Lookup, Region, Run, Sample, Sampler, Tail, TextureDesc, TextureId,
+};
+
+/// What a [`Streamer`](crate::Streamer) runs on: [`Cuda`] or [`Cpu`]. Others cannot implement it.
+#[expect(private_bounds, reason = "the private supertrait is the seal")]
+pub trait Backend: Connect {}
+
+pub(crate) trait Connect: Sized {
+    type Front: Front;
+
+    /// What tables of this size take out of the device budget.
+    fn table_bytes(size: TableSize) -> u64;
+
+    fn connect(self, setup: Setup) -> Result<Connection<Self::Front>>;
+}
+
+pub(crate) struct Setup {
+    pub device_budget: u64,
+    pub staging_budget: u64,
+    /// Rouses the engine's thread.
+    pub wake: Box<dyn Fn() + Send + Sync>,
+}
+
+pub(crate) struct Connection<F> {
+    pub front: F,
+    pub store: Box<dyn Store>,
+    pub staging: Vec<Buffer>,
+}
+
+pub(crate) trait Front: Send {
+    fn name(&self) -> &'static str;
+
+    /// A texture's tile, and what its array will take apart from pages. An error if it cannot be held.
+    fn measure(&mut self, desc: &TextureDesc) -> Result<(Extent, u64)>;
+
+    /// Begins a frame for [`sample`](Self::sample) and [`read`](Self::read).
+    fn begin(&mut self, update: Update) -> Result<()>;
+
+    /// `lookups` is not empty.
+    fn sample(&self, id: TextureId, lookups: &[Lookup]) -> Result<Vec<Sample>>;
+
+    fn read(&self, id: TextureId, level: u32, region: Region) -> Result<Vec<Sample>>;
+
+    /// Ends the frame, if one is open.
+    fn end(&mut self) -> Result<()>;
+
+    /// Waits until no ended frame is still running.
+    fn drain(&mut self);
+}
+
+/// One texture's place in a store. Dropping the last share destroys it.
+pub(crate) trait Array: Any + Send + Sync {
+    /// Texture objects for a sampler, which last as long as the box.
+    fn bind(&self, sampler: &Sampler) -> Result<(Binding, Box<dyn Send>)>;
+}
+
+/// Work is carried out in the order given.
+pub(crate) trait Store: Send {
+    /// Whether fills and frames end without anybody calling `wake`.
+    fn needs_polling(&self) -> bool;
+
+    /// `layout` has no tail yet.
+    fn open(&mut self, layout: &Layout) -> Result<(Arc<dyn Array>, Tail)>;
+
+    /// Starts to put `texels` into the pages of `runs`, which are in order, taking blocks as needed.
+    /// Returns a number that [`filled`](Self::filled) will reach when they are in.
+    fn fill(&mut self, array: &Arc<dyn Array>, runs: &[Run], texels: &[Decoded]) -> Result<u64>;
+
+    fn filled(&mut self) -> Result<u64>;
+
+    /// The pages may be given to other tiles as soon as this returns.
+    fn unmap(&mut self, array: &Arc<dyn Array>, runs: &[Run]) -> Result<()>;
+
+    /// Waits for all work so far, and lets go of the arrays that it used.
+    fn flush(&mut self) -> Result<()>;
+
+    fn release(&mut self, block: usize);
+
+    /// The last frame whose every launch has ended.
+    fn frames_done(&mut self) -> Result<u64>;
+
+    /// The reports of frames that have ended since the last call. Of any but the last few, only
+    /// uses matter, and they may be merged.
+    fn feedback(&mut self) -> Vec<Feedback>;
+}
+
+/// A store's own type of array.
+fn downcast<A: Array>(array: &Arc<dyn Array>) -> Result<&A> {
+    let array: &dyn Any = &**array;
+    array.downcast_ref().ok_or_else(|| crate::Error::other("an array is from another backend"))
+}

@@ -1,0 +1,220 @@
+//! Pages mapped into CUDA sparse arrays.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rustc_hash::FxHashMap;
+
+use super::gpu::Reports;
+use super::{Array, Binding, Store, downcast};
+use crate::cuda::{self, Context, Mapping, Part, Sampling, TextureObject, TileMemory, Transfers};
+use crate::loader::Decoded;
+use crate::residency::Feedback;
+use crate::texture::{
+    Address, BLOCK_BYTES, Extent, Filter, Format, Layout, PAGE_BYTES, Run, Sampler, Shape, Tail,
+    TextureDesc,
+};
+use crate::{Error, Result};
+
+/// A mapping call holds up other threads' launches, so each is kept to about this many microseconds.
+const CALL_MICROS: u32 = 150;
+const ENTRY_MICROS: u32 = 24;
+const PAGE_MICROS: u32 = 3;
+/// The driver's page tables take about a byte for this many of an array's (measured: 7400).
+const ARRAY_OVERHEAD: u64 = 7000;
+/// A kernel that faults never signals its frame's end, so a silent device is asked this often.
+const HEALTH_INTERVAL: Duration = Duration::from_millis(50);
+
+/// The tile of each kind of texture, asked of the driver once, so that kernels can name tiles before
+/// their texture has an array.
+#[derive(Default)]
+pub(super) struct TileShapes(FxHashMap<(Format, Shape), Extent>);
+
+impl TileShapes {
+    pub fn measure(&mut self, context: &Context, desc: &TextureDesc) -> Result<(Extent, u64)> {
+        cuda::Array::check_sides(context, desc)?;
+        let kind = (desc.format, desc.shape);
+        let tile = match self.0.get(&kind) {
+            Some(&tile) => tile,
+            None => {
+                let depth = if desc.shape == Shape::Flat { 1 } else { 2 };
+                let small = TextureDesc { extent: Extent { width: 2, height: 2, depth }, ..*desc };
+                let (_, tile, _) = create(context, small)?;
+                *self.0.entry(kind).or_insert(tile)
+            }
+        };
+        cuda::Array::check_sparse_size(desc, tile)?;
+        Ok((tile, desc.bytes().div_ceil(ARRAY_OVERHEAD)))
+    }
+}
+
+fn create(context: &Context, desc: TextureDesc) -> Result<(cuda::Array, Extent, Tail)> {
+    let array = cuda::Array::sparse(context.cudarc(), desc)?;
+    let is_usable = |found: &cuda::SparseProperties| {
+        desc.format.bytes_for(found.tile) == PAGE_BYTES as u64
+            && found.first_tail_level < desc.levels()
+    };
+    let Some(found) = array.sparse_properties().filter(is_usable) else {
+        return Err(Error::Unsupported(
+            "this device's sparse arrays lack 64 KiB tiles or a mip tail".into(),
+        ));
+    };
+    let tail = Tail {
+        first_level: found.first_tail_level,
+        pages: found.tail_bytes.div_ceil(PAGE_BYTES as u64) as u32,
+        per_layer: desc.shape == Shape::Layered && !found.single_tail,
+    };
+    Ok((array, found.tile, tail))
+}
+
+struct SparseArray {
+    array: Arc<cuda::Array>,
+    layout: Layout,
+}
+
+impl Array for SparseArray {
+    fn bind(&self, sampler: &Sampler) -> Result<(Binding, Box<dyn Send>)> {
+        let point =
+            Sampler { filter: Filter::Point, anisotropy: 1, ..sampler.address(Address::Clamp) };
+        let object = |sampler| {
+            TextureObject::new(
+                self.array.clone(),
+                &Sampling::like(sampler, self.layout.desc.format),
+            )
+        };
+        let (filtered, point) = (object(sampler)?, object(&point)?);
+        Ok((
+            Binding { filtered: filtered.handle(), point: point.handle() },
+            Box::new((filtered, point)),
+        ))
+    }
+}
+
+pub(super) struct SparseStore {
+    context: Context,
+    transfers: Transfers,
+    blocks: Vec<Option<Arc<TileMemory>>>,
+    reports: Reports,
+    last_health_check: Instant,
+}
+
+impl SparseStore {
+    pub fn new(context: &Context, reports: Reports) -> Result<Self> {
+        Ok(Self {
+            context: context.clone(),
+            transfers: Transfers::new(context)?,
+            blocks: Vec::new(),
+            reports,
+            last_health_check: Instant::now(),
+        })
+    }
+
+    fn map(&mut self, array: &SparseArray, mut runs: &[Run], is_map: bool) -> Result<()> {
+        let bytes = |pages: u32| u64::from(pages) * PAGE_BYTES as u64;
+        let mapping = |run: &Run| Mapping {
+            part: if run.tile.is_tail() {
+                Part::Tail {
+                    layer: run.tile.row(),
+                    bytes: bytes(run.part)..bytes(run.part + run.len),
+                }
+            } else {
+                Part::Tiles {
+                    level: run.tile.level(),
+                    region: array.layout.row_region(run.tile, run.len),
+                }
+            },
+            to: self.blocks[run.page.block()]
+                .as_ref()
+                .filter(|_| is_map)
+                .map(|block| (block, bytes(run.page.index()))),
+        };
+        while !runs.is_empty() {
+            let mut micros = 0;
+            let fits = runs.iter().take_while(|run| {
+                micros += ENTRY_MICROS + PAGE_MICROS * run.len;
+                micros <= CALL_MICROS
+            });
+            let (call, rest) = runs.split_at(fits.count().max(1));
+            self.transfers.map(&array.array, &call.iter().map(mapping).collect::<Vec<_>>())?;
+            runs = rest;
+        }
+        Ok(())
+    }
+}
+
+impl Store for SparseStore {
+    fn needs_polling(&self) -> bool {
+        true
+    }
+
+    fn open(&mut self, layout: &Layout) -> Result<(Arc<dyn Array>, Tail)> {
+        let (array, tile, tail) = create(&self.context, layout.desc)?;
+        if tile != layout.tile {
+            let expected = layout.tile;
+            return Err(Error::Unsupported(format!(
+                "this array has tiles of {tile}, unlike others of its format, {expected}"
+            )));
+        }
+        Ok((
+            Arc::new(SparseArray {
+                array: array.into(),
+                layout: Layout { tail: Some(tail), ..*layout },
+            }),
+            tail,
+        ))
+    }
+
+    fn fill(&mut self, array: &Arc<dyn Array>, runs: &[Run], texels: &[Decoded]) -> Result<u64> {
+        let (array, _entered) = (downcast::<SparseArray>(array)?, self.context.enter()?);
+        for block in runs.iter().map(|run| run.page.block()) {
+            self.blocks.resize(self.blocks.len().max(block + 1), None);
+            if self.blocks[block].is_none() {
+                self.blocks[block] =
+                    Some(TileMemory::new(self.context.cudarc(), BLOCK_BYTES)?.into());
+            }
+        }
+        self.map(array, runs, true)?;
+        for Decoded { pieces, staging } in texels {
+            for piece in pieces {
+                self.transfers.write(
+                    &array.array,
+                    piece.level,
+                    piece.region,
+                    staging,
+                    piece.bytes.clone(),
+                )?;
+            }
+        }
+        self.transfers.fence()
+    }
+
+    fn filled(&mut self) -> Result<u64> {
+        self.transfers.passed()
+    }
+
+    fn unmap(&mut self, array: &Arc<dyn Array>, runs: &[Run]) -> Result<()> {
+        self.map(downcast(array)?, runs, false)
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.transfers.fence()?;
+        self.transfers.stream().synchronize()?;
+        self.transfers.passed().map(drop)
+    }
+
+    fn release(&mut self, block: usize) {
+        self.blocks.get_mut(block).map(Option::take);
+    }
+
+    fn frames_done(&mut self) -> Result<u64> {
+        if self.last_health_check.elapsed() > HEALTH_INTERVAL {
+            self.last_health_check = Instant::now();
+            self.transfers.stream().is_done()?;
+        }
+        Ok(self.reports.frames_done())
+    }
+
+    fn feedback(&mut self) -> Vec<Feedback> {
+        self.reports.take()
+    }
+}

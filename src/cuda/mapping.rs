@@ -1,0 +1,154 @@
+//! Tile memory, and mapping it into sparse arrays.
+
+use std::ops::Range;
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use cudarc::driver::sys::{self, CUarraySparseSubresourceType::*, CUmemOperationType::*};
+use cudarc::driver::{CudaContext, CudaStream};
+
+use super::context::{Context, driver};
+use super::{Array, Stream};
+use crate::error::require;
+use crate::texture::{Region, Shape};
+use crate::{Error, Result};
+
+/// Device memory that can back sparse arrays. Only `cuMemCreate` makes such memory.
+#[derive(Debug)]
+pub struct TileMemory {
+    context: Context,
+    handle: sys::CUmemGenericAllocationHandle,
+}
+
+impl TileMemory {
+    /// `bytes` is a multiple of 2 MiB. The driver keeps the memory until nothing maps it.
+    pub fn new(context: &Arc<CudaContext>, bytes: u64) -> Result<Self> {
+        let context = Context::new(context)?;
+        let properties = sys::CUmemAllocationProp {
+            type_: sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
+            requestedHandleTypes: sys::CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_NONE,
+            location: context.location(),
+            win32HandleMetaData: null_mut(),
+            allocFlags: sys::CUmemAllocationProp_st__bindgen_ty_1 {
+                compressionType: 0,
+                gpuDirectRDMACapable: 0,
+                usage: sys::CU_MEM_CREATE_USAGE_TILE_POOL as u16,
+                reserved: [0; 4],
+            },
+        };
+        let mut handle = 0;
+        // SAFETY: reads the properties and writes one handle.
+        unsafe { driver!(context, cuMemCreate(&mut handle, bytes as usize, &properties, 0)) }?;
+        Ok(Self { context, handle })
+    }
+}
+
+impl Drop for TileMemory {
+    fn drop(&mut self) {
+        // SAFETY: the handle is ours, and the driver keeps the memory until nothing maps it.
+        let _ = unsafe { driver!(self.context, cuMemRelease(self.handle)) };
+    }
+}
+
+/// A part of a sparse array.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Part {
+    /// Whole tiles of one layer, clipped to their level.
+    Tiles {
+        /// A level before the tail.
+        level: u32,
+        /// The texels of the tiles, which take consecutive memory.
+        region: Region,
+    },
+    /// Some of a mip tail.
+    Tail {
+        /// Its layer, or 0 if there is one tail.
+        layer: u32,
+        /// Whole tiles' worth of its bytes.
+        bytes: Range<u64>,
+    },
+}
+
+/// One entry of [`Array::map`].
+#[derive(Clone, Debug)]
+pub struct Mapping<'a> {
+    /// What to map or unmap.
+    pub part: Part,
+    /// Memory and an offset into it, or `None` to unmap.
+    pub to: Option<(&'a Arc<TileMemory>, u64)>,
+}
+
+impl Array {
+    /// Maps or unmaps parts of a sparse array, in one driver call, and waits for `stream`.
+    ///
+    /// A call costs by the entry, and holds up other threads' launches while it lasts.
+    pub fn map(&self, stream: &Arc<CudaStream>, mappings: &[Mapping]) -> Result<()> {
+        let stream = Stream::of_host(&self.context, stream)?;
+        // SAFETY: the stream is drained before anything can go.
+        unsafe { self.start_map(&stream, mappings) }?;
+        stream.synchronize()
+    }
+
+    /// # Safety
+    /// The array and the memory must stay until the stream has passed the call.
+    pub(super) unsafe fn start_map(&self, stream: &Stream, mappings: &[Mapping]) -> Result<()> {
+        require!(self.sparse_properties().is_some(), "a dense array cannot be mapped");
+        let mut entries: Vec<_> = mappings.iter().map(|mapping| entry(self, mapping)).collect();
+        let count = u32::try_from(entries.len()).map_err(Error::other)?;
+        // SAFETY: the driver copies and range-checks the entries, and the caller keeps their handles.
+        unsafe {
+            driver!(self.context, cuMemMapArrayAsync(entries.as_mut_ptr(), count, stream.raw()))
+        }
+    }
+}
+
+fn entry(array: &Array, mapping: &Mapping) -> sys::CUarrayMapInfo {
+    let (kind, subresource) = match mapping.part {
+        Part::Tiles { level, region } => {
+            let is_layered = array.desc().shape == Shape::Layered;
+            let tiles = sys::CUarrayMapInfo_st__bindgen_ty_2__bindgen_ty_1 {
+                level,
+                layer: if is_layered { region.z } else { 0 },
+                offsetX: region.x,
+                offsetY: region.y,
+                offsetZ: if is_layered { 0 } else { region.z },
+                extentWidth: region.width,
+                extentHeight: region.height,
+                extentDepth: region.depth,
+            };
+            (
+                CU_ARRAY_SPARSE_SUBRESOURCE_TYPE_SPARSE_LEVEL,
+                sys::CUarrayMapInfo_st__bindgen_ty_2 { sparseLevel: tiles },
+            )
+        }
+        Part::Tail { layer, bytes: Range { start, end } } => {
+            let miptail = sys::CUarrayMapInfo_st__bindgen_ty_2__bindgen_ty_2 {
+                layer,
+                offset: start,
+                size: end.saturating_sub(start),
+            };
+            (
+                CU_ARRAY_SPARSE_SUBRESOURCE_TYPE_MIPTAIL,
+                sys::CUarrayMapInfo_st__bindgen_ty_2 { miptail },
+            )
+        }
+    };
+    let (handle, offset) = mapping.to.map_or((0, 0), |(memory, offset)| (memory.handle, offset));
+    sys::CUarrayMapInfo {
+        resourceType: sys::CUresourcetype::CU_RESOURCE_TYPE_MIPMAPPED_ARRAY,
+        resource: sys::CUarrayMapInfo_st__bindgen_ty_1 { mipmap: array.raw.0 },
+        subresourceType: kind,
+        subresource,
+        memOperationType: if mapping.to.is_some() {
+            CU_MEM_OPERATION_TYPE_MAP
+        } else {
+            CU_MEM_OPERATION_TYPE_UNMAP
+        },
+        memHandleType: sys::CUmemHandleType::CU_MEM_HANDLE_TYPE_GENERIC,
+        memHandle: sys::CUarrayMapInfo_st__bindgen_ty_3 { memHandle: handle },
+        offset,
+        deviceBitMask: 1 << array.context.cudarc().cu_device(),
+        flags: 0,
+        reserved: [0; 2],
+    }
+}

@@ -1,0 +1,157 @@
+//! Linear memory on the device, and pinned memory on the host.
+
+use std::ops::{Deref, DerefMut, Range};
+use std::ptr::null_mut;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use cudarc::driver::sys;
+
+use super::context::{Context, Handle, driver};
+use super::stream::Stream;
+use crate::Result;
+
+/// Device memory that is allocated in a stream's order.
+pub(super) struct DeviceMemory {
+    context: Context,
+    pub address: sys::CUdeviceptr,
+    len: usize,
+}
+
+impl DeviceMemory {
+    pub fn zeroed(stream: &Stream, len: usize) -> Result<Self> {
+        let mut memory = Self { context: stream.context.clone(), address: 0, len };
+        // SAFETY: writes one address, and then only the `len` bytes there.
+        unsafe {
+            driver!(memory.context, cuMemAllocAsync(&mut memory.address, len, stream.raw()))?;
+            driver!(memory.context, cuMemsetD8Async(memory.address, 0, len, stream.raw()))?;
+        }
+        Ok(memory)
+    }
+
+    /// Frees it after the work now in `stream`.
+    pub fn free(mut self, stream: &Stream) -> Result<()> {
+        // SAFETY: the address is ours, and is forgotten here.
+        unsafe {
+            driver!(self.context, cuMemFreeAsync(std::mem::take(&mut self.address), stream.raw()))
+        }
+    }
+
+    /// Copies from the host. Memory that is not pinned has been read by the time this returns.
+    pub fn write(&self, stream: &Stream, bytes: &[u8]) -> Result<()> {
+        let len = bytes.len().min(self.len);
+        // SAFETY: both sides have `len` bytes, and the stream is drained before `bytes` can go.
+        unsafe {
+            driver!(
+                self.context,
+                cuMemcpyHtoDAsync_v2(self.address, bytes.as_ptr().cast(), len, stream.raw())
+            )
+        }?;
+        stream.synchronize()
+    }
+
+    pub fn read(&self, stream: &Stream, bytes: &mut [u8]) -> Result<()> {
+        let (len, host) = (bytes.len().min(self.len), bytes.as_mut_ptr().cast());
+        // SAFETY: both sides have `len` bytes, and the stream is drained before `bytes` is seen.
+        unsafe {
+            driver!(self.context, cuMemcpyDtoHAsync_v2(host, self.address, len, stream.raw()))
+        }?;
+        stream.synchronize()
+    }
+}
+
+impl Drop for DeviceMemory {
+    fn drop(&mut self) {
+        if self.address != 0 {
+            // SAFETY: the address is ours, and its owner has waited for the work that uses it.
+            let _ = unsafe { driver!(self.context, cuMemFree_v2(self.address)) };
+        }
+    }
+}
+
+/// Zeroed host memory that the device can copy from at the link's rate, and address directly.
+pub(crate) struct PinnedMemory {
+    context: Context,
+    start: Handle<u8>,
+    len: usize,
+}
+
+/// Exclusive use of a part of some pinned memory.
+pub(crate) struct PinnedSlice {
+    memory: Arc<PinnedMemory>,
+    range: Range<usize>,
+}
+
+/// Pinned words that kernels write while the host reads.
+pub(super) struct SharedWords {
+    memory: PinnedMemory,
+    pub address: sys::CUdeviceptr,
+}
+
+impl PinnedMemory {
+    pub fn new(context: &Context, len: usize) -> Result<Self> {
+        let mut start = null_mut();
+        // SAFETY: writes one pointer, to `len` bytes that are then initialised.
+        unsafe {
+            driver!(context, cuMemHostAlloc(&mut start, len, sys::CU_MEMHOSTALLOC_DEVICEMAP))?;
+            start.cast::<u8>().write_bytes(0, len);
+        }
+        Ok(Self { context: context.clone(), start: Handle(start.cast()), len })
+    }
+
+    pub fn split(self, size: usize) -> impl Iterator<Item = PinnedSlice> {
+        let memory = Arc::new(self);
+        (0..memory.len / size)
+            .map(move |i| PinnedSlice { memory: memory.clone(), range: i * size..(i + 1) * size })
+    }
+}
+
+impl Drop for PinnedMemory {
+    fn drop(&mut self) {
+        // SAFETY: the memory is ours, and whatever copies from it or writes to it owns a share.
+        let _ = unsafe { driver!(self.context, cuMemFreeHost(self.start.0.cast())) };
+    }
+}
+
+impl Deref for PinnedSlice {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        // SAFETY: `split` gave this initialised range to this slice alone.
+        unsafe {
+            std::slice::from_raw_parts(self.memory.start.0.add(self.range.start), self.range.len())
+        }
+    }
+}
+
+impl DerefMut for PinnedSlice {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as in `deref`.
+        unsafe {
+            std::slice::from_raw_parts_mut(
+                self.memory.start.0.add(self.range.start),
+                self.range.len(),
+            )
+        }
+    }
+}
+
+impl SharedWords {
+    pub fn new(context: &Context, words: usize) -> Result<Self> {
+        let (memory, mut address) = (PinnedMemory::new(context, 8 * words)?, 0);
+        // SAFETY: the memory was allocated as mapped; this writes one address.
+        unsafe {
+            driver!(context, cuMemHostGetDevicePointer_v2(&mut address, memory.start.0.cast(), 0))
+        }?;
+        Ok(Self { memory, address })
+    }
+}
+
+impl Deref for SharedWords {
+    type Target = [AtomicU64];
+
+    fn deref(&self) -> &[AtomicU64] {
+        // SAFETY: the memory is page-aligned and initialised, and is only ever written in whole words.
+        unsafe { std::slice::from_raw_parts(self.memory.start.0.cast(), self.memory.len / 8) }
+    }
+}

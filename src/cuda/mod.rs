@@ -1,0 +1,33 @@
+//! Typed, owning wrappers over the CUDA driver. The engine stands on them, and they serve without it.
+//!
+//! Every object keeps its context alive and frees itself. Every call works in that context and
+//! leaves the thread's current one as it was. Nothing here synchronises the device.
+
+#![allow(unsafe_code)]
+
+mod array;
+mod context;
+mod mapping;
+mod memory;
+mod stream;
+mod tables;
+mod texture;
+mod transfers;
+
+pub use array::{Array, SparseProperties};
+pub(crate) use context::Context;
+pub use context::open;
+pub use mapping::{Mapping, Part, TileMemory};
+pub(crate) use memory::PinnedMemory;
+pub(crate) use stream::{Event, Stream};
+pub use tables::Textures;
+pub(crate) use tables::{FrameEnd, ReportRing, Tables};
+pub use texture::{Sampling, TextureObject};
+pub(crate) use transfers::Transfers;
+
+use crate::TextureId;
+
+// SAFETY: a transparent `u32`, which kernels take as `miptail::TextureId`.
+unsafe impl cudarc::driver::DeviceRepr for TextureId {}
+// SAFETY: all zeroes is an id that names no texture.
+unsafe impl cudarc::driver::ValidAsZeroBits for TextureId {}

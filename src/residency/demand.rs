@@ -1,0 +1,250 @@
+//! What frames and the host ask for, and when a request lapses.
+
+use std::cmp::Reverse;
+use std::time::Duration;
+
+use super::wants::Missed;
+use super::{Array, Entry, Residency, State};
+use crate::texture::{Report, Slot, Tile, Why};
+
+/// A resident tile reports that it is read once in this many frames, unless room is short.
+/// Reporting is what costs a kernel time; checking whether to is almost free.
+const RELAXED_PERIOD: u32 = 16;
+
+/// What one frame reported.
+pub(crate) struct Feedback {
+    pub frame: u64,
+    /// Tiles that it read, and that had not reported for this many frames, are among the reports.
+    pub period: u32,
+    pub reports: Vec<Report>,
+}
+
+impl Feedback {
+    /// A miss that this many frames in a row do not repeat is dropped.
+    pub const PATIENCE: u64 = 4;
+}
+
+/// How far the requests so far have got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Progress {
+    Busy,
+    Done,
+    NoRoom,
+    Failed,
+}
+
+impl Residency {
+    pub fn feedback(&mut self, Feedback { frame, period, mut reports }: Feedback, now: Duration) {
+        (self.completed, self.host_is_blocked) = (frame, false);
+        self.unused_before = (frame + 1).saturating_sub(period.into());
+        // In tile order, rows age together and so free consecutive pages.
+        reports.sort_unstable_by_key(|report| report.0.rotate_left(2));
+        reports.dedup_by_key(|report| report.tile());
+        let (mut missed, mut last_tail) = (Vec::new(), None);
+        for report in reports {
+            let (named, why) = (report.tile(), report.why());
+            let Some(texture) = self.texture_mut(named.slot()) else { continue };
+            if frame < texture.first_frame || !texture.layout.contains(named) {
+                continue;
+            }
+            texture.last_used = texture.last_used.max(frame);
+            let (tile, tail) = (texture.layout.canonical(named), texture.layout.tail_of(named));
+            match why {
+                Why::Used => self.count(tile.slot(), |counts| counts.hits += 1),
+                Why::Asked => self.count(tile.slot(), |counts| counts.misses += 1),
+                Why::Parent | Why::Ancestor => {}
+            }
+            if last_tail.replace(tail) != Some(tail) {
+                // Reading any tile keeps the tail, and brings it back if it has gone.
+                self.report(tail, Why::Asked, now, &mut missed);
+            }
+            if tile != tail {
+                self.report(tile, why, now, &mut missed);
+            }
+        }
+        if !missed.is_empty() {
+            self.missed = Some(frame);
+            self.sort_for_loading(&mut missed);
+            self.wants.frames.push_front(Missed { frame, tiles: missed, next: 0 });
+        }
+        self.drop_lapsed();
+    }
+
+    fn report(&mut self, tile: Tile, why: Why, now: Duration, missed: &mut Vec<Tile>) {
+        let frame = self.completed;
+        let entry = if why == Why::Used { self.entry_mut(tile) } else { self.enter(tile, now) };
+        match entry {
+            Some(Entry { state: State::Resident(_), .. }) => self.recency.touch(tile, frame),
+            Some(Entry { state: State::Failed, .. }) if why == Why::Asked => {
+                self.failed = Some(frame)
+            }
+            Some(entry)
+                if why != Why::Used && entry.state != State::Failed && entry.asked != frame =>
+            {
+                (entry.asked, entry.why, entry.repeats) =
+                    (frame, why, entry.repeats.saturating_add(1));
+                missed.push(tile);
+            }
+            _ => {}
+        }
+    }
+
+    /// The tile's entry, which is new and in no queue if it had none.
+    pub(super) fn enter(&mut self, tile: Tile, now: Duration) -> Option<&mut Entry> {
+        Some(self.texture_mut(tile.slot())?.entries.entry(tile).or_insert(Entry {
+            state: State::Queued,
+            asked: 0,
+            why: Why::Asked,
+            repeats: 0,
+            first_asked: now,
+            for_host: false,
+            pins: 0,
+            failures: 0,
+            held_for: 0,
+        }))
+    }
+
+    /// Coarse first, and tiles that are decoded together next to each other.
+    fn sort_for_loading(&self, tiles: &mut [Tile]) {
+        tiles.sort_by_cached_key(|&tile| {
+            let bits = self.texture(tile.slot()).map_or(0, |texture| texture.grain(tile).row_bits);
+            (Reverse(tile.level()), tile.slot(), tile.row() >> bits, tile.column(), tile.row())
+        });
+    }
+
+    pub(super) fn has_lapsed(&self, entry: &Entry) -> bool {
+        !entry.for_host && entry.asked + Feedback::PATIENCE <= self.completed
+    }
+
+    fn drop_lapsed(&mut self) {
+        let completed = self.completed;
+        while let Some(old) =
+            self.wants.frames.pop_back_if(|old| old.frame + Feedback::PATIENCE <= completed)
+        {
+            for tile in old.tiles {
+                let Some(entry) = self.entry(tile).filter(|entry| self.has_lapsed(entry)) else {
+                    continue;
+                };
+                let is_unwanted =
+                    |&tile: &Tile| self.entry(tile).is_none_or(|entry| self.has_lapsed(entry));
+                match entry.state {
+                    State::Queued | State::Parked => self.forget(tile),
+                    State::Loading(load) if self.loads[&load].iter().all(is_unwanted) => {
+                        self.forget(tile)
+                    }
+                    _ => {}
+                }
+            }
+        }
+    }
+
+    /// The tiles and their tails, each once.
+    pub fn with_tails(&self, slot: Slot, tiles: impl Iterator<Item = Tile>) -> Vec<Tile> {
+        let Some(layout) = self.layout(slot) else { return Vec::new() };
+        let mut tiles: Vec<_> = tiles.collect();
+        let mut tails: Vec<_> = tiles.iter().map(|&tile| layout.tail_of(tile)).collect();
+        tails.dedup();
+        tiles.extend(tails);
+        self.sort_for_loading(&mut tiles);
+        tiles.dedup();
+        tiles
+    }
+
+    /// Loads tiles, and keeps them at least until a frame has been able to read them.
+    pub fn request(&mut self, tiles: &[Tile], now: Duration) {
+        let (begun, completed) = (self.begun, self.completed);
+        for &tile in tiles {
+            self.texture_mut(tile.slot()).into_iter().for_each(|texture| texture.last_used = begun);
+            let Some(entry) = self.enter(tile, now) else { continue };
+            let is_new = !std::mem::replace(&mut entry.for_host, true);
+            match entry.state {
+                State::Resident(_) => {
+                    entry.held_for = begun + 1;
+                    self.recency.touch(tile, begun);
+                }
+                State::Failed => self.failed = Some(completed),
+                State::Queued if is_new => self.wants.host.push_back(tile),
+                _ => {}
+            }
+        }
+    }
+
+    /// How many more pages would be pinned if these tiles were.
+    pub fn pages_to_pin(&self, tiles: &[Tile]) -> u64 {
+        let is_new = |tile: &&Tile| self.entry(**tile).is_none_or(|entry| entry.pins == 0);
+        tiles.iter().filter(is_new).map(|&tile| u64::from(self.pages(tile))).sum()
+    }
+
+    /// Loads tiles and keeps them. Their texture's tail must be known, and they must fit.
+    pub fn pin(&mut self, tiles: &[Tile], now: Duration) {
+        self.pinned += self.pages_to_pin(tiles) as u32;
+        self.request(tiles, now);
+        for &tile in tiles {
+            self.entry_mut(tile).into_iter().for_each(|entry| entry.pins += 1);
+            self.recency.remove(tile);
+        }
+    }
+
+    pub fn unpin(&mut self, tiles: &[Tile]) {
+        self.host_is_blocked = false;
+        for &tile in tiles {
+            let Some(entry) = self.entry_mut(tile) else { continue };
+            entry.pins -= 1;
+            if entry.pins == 0 {
+                if matches!(entry.state, State::Resident(_)) {
+                    entry.held_for = 0;
+                    self.recency.insert(tile, self.begun);
+                }
+                self.pinned -= self.pages(tile);
+            }
+        }
+    }
+
+    /// How often resident tiles should report in the next frame.
+    pub fn period(&self) -> u32 {
+        let horizon = 2 * u64::from(RELAXED_PERIOD);
+        let is_recent =
+            |frame: Option<u64>| frame.is_some_and(|frame| frame + horizon > self.completed);
+        let is_full = self.pool.spare() < self.promised + self.capacity() / 4;
+        let all_are_young =
+            self.recency.oldest_tile().is_none_or(|(frame, _)| is_recent(Some(frame)));
+        let is_pressed =
+            is_recent(self.short) || is_recent(self.missed) && is_full && all_are_young;
+        if is_pressed { 1 } else { RELAXED_PERIOD }
+    }
+
+    /// Whether frames that reported fully have lately wanted more than fits.
+    pub fn is_over_budget(&self) -> bool {
+        self.unused_before == self.completed
+            && self.short.is_some_and(|frame| frame + 1 >= self.completed)
+    }
+
+    pub fn progress(&self) -> Progress {
+        let is_short = self.short == Some(self.completed) || self.host_is_blocked;
+        let wants = &self.wants;
+        let can_open = !self.opens_are_blocked();
+        let is_busy = self.promised + self.filling > 0
+            || wants.front(self.host_is_blocked).is_some()
+            || !(wants.behind_slow_loads.is_empty() && wants.behind_retirement.is_empty())
+            || !wants.backing_off.is_empty()
+            || self.is_opening
+            || !self.opens.is_empty() && can_open;
+        match () {
+            () if is_busy => Progress::Busy,
+            () if is_short || !can_open => Progress::NoRoom,
+            () if self.failed == Some(self.completed) => Progress::Failed,
+            () => Progress::Done,
+        }
+    }
+
+    pub fn opens_are_blocked(&self) -> bool {
+        self.opens_blocked == Some(self.completed)
+    }
+
+    /// Whether the texture's array has been tried for, and if so whether it was made.
+    pub fn open_outcome(&self, slot: Slot) -> Option<bool> {
+        let texture = self.texture(slot)?;
+        let is_known = texture.layout.tail.is_some();
+        (is_known || texture.array == Array::Failed).then_some(is_known)
+    }
+}

@@ -1,0 +1,326 @@
+//! The engine's thread: feedback in, loads out, and every slow driver call.
+//!
+//! Each turn of its loop does a little of everything, so that no stage starves another. A tile is
+//! mapped, filled, fenced and then published; it is unpublished, fenced and then unmapped.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::Receiver;
+use parking_lot::MutexGuard;
+
+use super::state::{Retired, Shared, State};
+use crate::backend::Store;
+use crate::loader::{self, Decoded, Done, Job, Loader};
+use crate::residency::{Load, LoadId};
+use crate::texture::PAGE_BYTES;
+use crate::{Error, Result};
+
+/// One fill takes loads until it has this many tiles or rows.
+const FILL_TILES: usize = 128;
+const FILL_ROWS: usize = 32;
+const RETIRE_BATCH: usize = 32;
+/// A device that is being waited for is polled without sleeping for this long, since the shortest
+/// sleep takes longer than a fill.
+const SPIN: Duration = Duration::from_millis(2);
+const SHORTEST_SLEEP: Duration = Duration::from_micros(20);
+const LONGEST_SLEEP: Duration = Duration::from_millis(1);
+/// While tiles are moving, feedback takes at most one part in this many of the thread's time.
+const FEEDBACK_SHARE: u32 = 8;
+
+pub(super) struct Engine {
+    shared: Arc<Shared>,
+    wakes: Receiver<()>,
+    loader: Loader<Load>,
+    store: Box<dyn Store>,
+    /// Decoded, and waiting for pages.
+    ready: BTreeMap<LoadId, (Load, Decoded)>,
+    filling: VecDeque<(u64, Vec<Load>)>,
+    frames_done: u64,
+    next_feedback: Instant,
+}
+
+impl Engine {
+    pub fn new(
+        shared: Arc<Shared>,
+        wakes: Receiver<()>,
+        loader: Loader<Load>,
+        store: Box<dyn Store>,
+    ) -> Self {
+        let (ready, filling) = Default::default();
+        Self {
+            shared,
+            wakes,
+            loader,
+            store,
+            ready,
+            filling,
+            frames_done: 0,
+            next_feedback: Instant::now(),
+        }
+    }
+
+    pub fn run(mut self) {
+        let mut last_work = Instant::now();
+        while self.shared.failure.get().is_none() {
+            match self.step() {
+                Ok(true) => last_work = Instant::now(),
+                Ok(false) if self.rest(last_work.elapsed()) => last_work = Instant::now(),
+                Ok(false) => {}
+                Err(error) => self.shared.fail(error),
+            }
+        }
+    }
+
+    /// Returns whether it got anywhere.
+    fn step(&mut self) -> Result<bool> {
+        let shared = self.shared.clone();
+        self.frames_done = self.store.frames_done()?;
+        let filled = self.store.filled()?;
+        let mut state = shared.state.lock();
+        let before = state.residency.progress();
+        let has_news = self.publish(&mut state, filled)
+            | self.take_feedback(&mut state)
+            | self.collect(&mut state);
+        let has_dispatched = self.dispatch(&mut state)?;
+        self.announce(&state, has_news || before != state.residency.progress());
+        let has_worked = self.retire(&mut state)? | self.fill(&mut state)? | self.open(&mut state);
+        state.note_peak();
+        self.announce(
+            &state,
+            has_worked && self.filling.is_empty() || before != state.residency.progress(),
+        );
+        Ok(has_news || has_dispatched || has_worked)
+    }
+
+    fn announce(&self, state: &State, has_news: bool) {
+        self.shared.period.store(state.residency.period(), Relaxed);
+        if has_news {
+            self.shared.report.lock().over_budget = state.residency.is_over_budget();
+            self.shared.progressed.notify_all();
+        }
+    }
+
+    /// Sleeps until there may be something to do. Returns whether somebody said that there is.
+    fn rest(&self, idle: Duration) -> bool {
+        let (retry, completed) = {
+            let state = self.shared.state.lock();
+            (state.residency.next_retry(), state.residency.completed())
+        };
+        let mut limit = retry.map(|due| due.saturating_sub(self.shared.now()).max(SHORTEST_SLEEP));
+        let is_behind = completed < self.shared.table.lock().begun() || !self.filling.is_empty();
+        if self.store.needs_polling() {
+            let is_awaited = !self.filling.is_empty() || self.shared.waiters.load(Relaxed) > 0;
+            if is_awaited && idle < SPIN {
+                std::thread::yield_now();
+                return self.wakes.try_recv().is_ok();
+            }
+            let poll = is_behind.then(|| (idle / 8).clamp(SHORTEST_SLEEP, LONGEST_SLEEP));
+            limit = limit.into_iter().chain(poll).min();
+        }
+        limit.map_or_else(
+            || self.wakes.recv().is_ok(),
+            |limit| self.wakes.recv_timeout(limit).is_ok(),
+        )
+    }
+
+    fn publish(&mut self, state: &mut State, filled: u64) -> bool {
+        let (now, mut any) = (self.shared.now(), false);
+        while let Some((_, loads)) = self.filling.pop_front_if(|fill| fill.0 <= filled) {
+            let mut table = self.shared.table.lock();
+            state.residency.set_begun(table.begun());
+            loads.iter().for_each(|load| state.residency.filled(load, now));
+            state.apply(&mut table);
+            any = true;
+        }
+        any
+    }
+
+    fn take_feedback(&mut self, state: &mut State) -> bool {
+        let started = Instant::now();
+        if started < self.next_feedback && !self.ready.is_empty() {
+            return false;
+        }
+        let mut last = None;
+        for feedback in self.store.feedback() {
+            let (frame, misses) = (feedback.frame, state.residency.totals().misses);
+            state.residency.feedback(feedback, self.shared.now());
+            last = Some((frame, state.residency.totals().misses - misses));
+        }
+        let Some(last) = last else { return false };
+        state.apply(&mut self.shared.table.lock());
+        let mut report = self.shared.report.lock();
+        (report.reported_frame, report.misses) = last;
+        self.next_feedback = started + started.elapsed() * FEEDBACK_SHARE;
+        true
+    }
+
+    fn collect(&mut self, state: &mut State) -> bool {
+        let mut any = false;
+        while let Some(Done { job: Job { ticket: load, pieces, .. }, result }) =
+            self.loader.take_done()
+        {
+            any = true;
+            state.cancel_flags.remove(&load.id);
+            match result {
+                Ok(staging) => {
+                    drop(self.ready.insert(load.id, (load, Decoded { pieces, staging })))
+                }
+                Err(error) if state.residency.load_failed(load.id, self.shared.now()) => {
+                    state.note_error(load.tiles[0].slot(), Some(load.tiles[0]), error);
+                }
+                Err(_) => {}
+            }
+        }
+        self.ready.retain(|&id, _| state.residency.pages_for(id).is_some());
+        any
+    }
+
+    fn dispatch(&mut self, state: &mut State) -> Result<bool> {
+        let (now, mut any) = (self.shared.now(), false);
+        while self.loader.can_take() {
+            let next =
+                state.residency.next_load(self.loader.workers(), self.loader.can_take_slow(), now);
+            let Some(load) = next else { break };
+            let slot = load.tiles[0].slot();
+            let (Some(texture), Some(layout)) = (state.slot(slot), state.residency.layout(slot))
+            else {
+                break;
+            };
+            let job = Job {
+                pyramid: texture.pyramid.clone(),
+                pieces: loader::pieces(&layout, &load.tiles),
+                is_slow: load.is_slow,
+                keep: load.is_reload,
+                cancelled: Arc::default(),
+                ticket: load,
+            };
+            state.cancel_flags.insert(job.ticket.id, job.cancelled.clone());
+            self.loader.submit(job)?;
+            any = true;
+        }
+        if state.residency.has_changes() {
+            state.apply(&mut self.shared.table.lock());
+            any = true;
+        }
+        Ok(any)
+    }
+
+    fn retire(&mut self, state: &mut MutexGuard<State>) -> Result<bool> {
+        let due = std::iter::from_fn(|| {
+            state.retired.pop_front_if(|(frame, _)| *frame <= self.frames_done)
+        });
+        let due: Vec<_> = due.take(RETIRE_BATCH).map(|(_, retired)| retired).collect();
+        let releases = std::mem::take(&mut state.releases);
+        if due.is_empty() && releases.is_empty() {
+            return Ok(false);
+        }
+        let (mut unmapped, mut closed) = (Vec::new(), Vec::new());
+        MutexGuard::unlocked(state, || {
+            let mut mapped = Vec::new();
+            for retired in due {
+                match retired {
+                    Retired::Pages(array, run) => {
+                        mapped.extend(array.map(|array| (array, run)));
+                        unmapped.push(run);
+                    }
+                    Retired::Objects(objects) => drop(objects),
+                    Retired::Array(array, bytes) => closed.push((array, bytes)),
+                }
+            }
+            for runs in mapped.chunk_by(|a, b| Arc::ptr_eq(&a.0, &b.0)) {
+                self.store.unmap(&runs[0].0, &runs.iter().map(|run| run.1).collect::<Vec<_>>())?;
+            }
+            if !(closed.is_empty() && releases.is_empty()) {
+                self.store.flush()?;
+            }
+            closed.iter_mut().for_each(|(array, _)| *array = None);
+            releases.iter().for_each(|&block| self.store.release(block));
+            Result::<()>::Ok(())
+        })?;
+        unmapped.into_iter().for_each(|run| state.residency.reclaim(run));
+        closed.into_iter().for_each(|(_, bytes)| state.residency.closed(bytes));
+        releases.into_iter().for_each(|block| state.residency.released(block));
+        state.apply(&mut self.shared.table.lock());
+        Ok(true)
+    }
+
+    /// Starts to fill the pages of the oldest decoded loads, as far as they are of one texture.
+    fn fill(&mut self, state: &mut MutexGuard<State>) -> Result<bool> {
+        let (mut loads, mut texels) = (Vec::<Load>::new(), Vec::<Decoded>::new());
+        let (mut pages, mut rows) = (0, 0);
+        while let Some(next) =
+            self.ready.first_entry().filter(|_| (pages as usize) < FILL_TILES && rows < FILL_ROWS)
+        {
+            let (load, decoded) = next.get();
+            let Some(needed) = state.residency.pages_for(load.id) else {
+                next.remove();
+                continue;
+            };
+            let is_same_texture =
+                loads.first().is_none_or(|first| first.tiles[0].slot() == load.tiles[0].slot());
+            if !is_same_texture || pages + needed > state.residency.available_pages() {
+                break;
+            }
+            (pages, rows) = (pages + needed, rows + decoded.pieces.len());
+            let (load, decoded) = next.remove();
+            loads.push(load);
+            texels.push(decoded);
+        }
+        let Some(first) = loads.first() else { return Ok(false) };
+        let array = state.slot(first.tiles[0].slot()).and_then(|texture| texture.array.clone());
+        let array = array
+            .ok_or_else(|| Error::other("tiles were loaded for a texture without an array"))?;
+        let runs = state.residency.place(loads.iter().map(|load| load.id));
+        let ticket = MutexGuard::unlocked(state, || self.store.fill(&array, &runs, &texels))?;
+        self.filling.push_back((ticket, loads));
+        Ok(true)
+    }
+
+    fn open(&mut self, state: &mut MutexGuard<State>) -> bool {
+        let next = state.residency.next_open();
+        let has_closed = state.residency.has_changes();
+        if has_closed {
+            state.apply(&mut self.shared.table.lock());
+        }
+        let Some((slot, (texture, layout))) =
+            next.and_then(|slot| Some((slot, state.slot(slot).zip(state.residency.layout(slot))?)))
+        else {
+            return has_closed;
+        };
+        let (serial, bytes) = (texture.pyramid.serial, texture.array_bytes);
+        let opened = MutexGuard::unlocked(state, || self.store.open(&layout));
+        let capacity = state.residency.capacity();
+        let Some(texture) = state.slot_mut(slot).filter(|texture| texture.pyramid.serial == serial)
+        else {
+            state.residency.abandon_open(bytes);
+            return true;
+        };
+        let bound = opened.and_then(|(array, tail)| {
+            if tail.pages > capacity {
+                let [needed, available] =
+                    [tail.pages, capacity].map(|pages| u64::from(pages) * PAGE_BYTES as u64);
+                return Err(Error::Budget { what: "the mip tail", needed, available });
+            }
+            let bound = array.bind(&texture.sampler)?;
+            texture.array = Some(array);
+            Ok((bound, tail))
+        });
+        state.residency.opened(slot, bound.as_ref().ok().map(|&(_, tail)| tail));
+        match bound {
+            Ok((bound, _)) => state.rebind(slot, Some(bound), &mut self.shared.table.lock()),
+            Err(error) => state.note_error(slot, None, error),
+        }
+        true
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        // This only takes effect after a panic, when waiters would otherwise wait for ever.
+        self.shared.fail(Error::other("the streamer's engine has stopped"));
+        self.shared.state.lock().cancel_flags.values().for_each(|flag| flag.store(true, Relaxed));
+    }
+}

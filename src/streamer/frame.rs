@@ -1,0 +1,117 @@
+//! Frames: the spans in which textures are sampled, and during which they hold still.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use cudarc::driver::CudaStream;
+
+use super::{FrameReport, Streamer};
+use crate::Result;
+use crate::backend::{Backend, Cpu, Cuda, Front, Update};
+use crate::cuda::Textures;
+use crate::texture::{Lookup, Sample, TextureId};
+
+/// One frame. All of its samples see the same tiles, whatever lands meanwhile.
+///
+/// Dropping it finishes it.
+#[derive(Debug)]
+pub struct Frame<'a, B: Backend> {
+    streamer: &'a mut Streamer<B>,
+    number: u64,
+}
+
+impl<B: Backend> Streamer<B> {
+    fn start_frame(
+        &mut self,
+        begin: impl FnOnce(&mut B::Front, Update) -> Result<()>,
+    ) -> Result<Frame<'_, B>> {
+        self.end_frame()?;
+        let period =
+            if std::mem::take(&mut self.has_waited) { 1 } else { self.shared.period.load(Relaxed) };
+        let update = self.shared.table.lock().begin_frame(period);
+        let number = update.frame;
+        // After a failure the device's tables are in doubt, so nothing more may be sampled.
+        begin(&mut self.front, update).inspect_err(|error| self.shared.fail(error.clone()))?;
+        Ok(Frame { streamer: self, number })
+    }
+
+    /// Ends the open frame, if there is one: a `Frame` can be leaked.
+    pub(super) fn end_frame(&mut self) -> Result<()> {
+        self.front.end().inspect_err(|error| self.shared.fail(error.clone()))?;
+        self.shared.check()
+    }
+
+    pub(super) fn own_frame<T>(&mut self, work: impl FnOnce(&B::Front) -> Result<T>) -> Result<T> {
+        let frame = self.start_frame(B::Front::begin)?;
+        let result = work(&frame.streamer.front)?;
+        frame.finish()?;
+        Ok(result)
+    }
+
+    /// Runs one frame that makes these lookups, on the GPU or on all cores, and waits for its
+    /// results. It does not wait for the tiles that it misses.
+    pub fn sample(&mut self, id: TextureId, lookups: &[Lookup]) -> Result<Vec<Sample>> {
+        self.own_frame(
+            |front| if lookups.is_empty() { Ok(Vec::new()) } else { front.sample(id, lookups) },
+        )
+    }
+}
+
+impl Streamer<Cuda> {
+    /// Begins a frame on a stream. Its launches run after all of the previous frame's.
+    pub fn begin_frame(&mut self, stream: &Arc<CudaStream>) -> Result<Frame<'_, Cuda>> {
+        let stream = self.front.stream(stream)?;
+        self.start_frame(|front, update| front.begin_on(stream, update))
+    }
+}
+
+impl Streamer<Cpu> {
+    /// Begins a frame. Any number of threads can sample it.
+    pub fn begin_frame(&mut self) -> Result<Frame<'_, Cpu>> {
+        self.start_frame(Front::begin)
+    }
+}
+
+impl<B: Backend> Frame<'_, B> {
+    /// Says that every launch of the frame has been queued. It does not wait for them.
+    pub fn finish(self) -> Result<FrameReport> {
+        self.streamer.end_frame()?;
+        Ok(FrameReport { frame: self.number, ..*self.streamer.shared.report.lock() })
+    }
+}
+
+impl<B: Backend> Drop for Frame<'_, B> {
+    fn drop(&mut self) {
+        // A failure has stopped the streamer, whose next call reports it.
+        let _ = self.streamer.end_frame();
+        self.streamer.shared.wake();
+    }
+}
+
+impl Frame<'_, Cuda> {
+    /// The kernel argument. Launch with it only before the frame is finished, and only on the frame's
+    /// stream or one that has [joined](Self::join).
+    pub fn textures(&self) -> Textures<'_> {
+        self.streamer.front.textures()
+    }
+
+    /// Lets another stream take part. It waits for what the frame's stream has queued so far, and
+    /// that stream waits for it when the frame is finished.
+    pub fn join(&mut self, stream: &Arc<CudaStream>) -> Result<()> {
+        self.streamer.front.join(stream)
+    }
+}
+
+impl Frame<'_, Cpu> {
+    /// A filtered colour, as `miptail::sample_level` and `sample_grad` give in a kernel.
+    #[inline]
+    pub fn sample(&self, id: TextureId, lookup: Lookup) -> Sample {
+        self.streamer.front.view.sample(id, &lookup)
+    }
+
+    /// One texel of a level, unfiltered. A position outside the level means the nearest inside.
+    #[inline]
+    pub fn fetch(&self, id: TextureId, level: u32, texel: [u32; 3]) -> Sample {
+        self.streamer.front.view.fetch(id, level, texel)
+    }
+}

@@ -1,0 +1,189 @@
+//! [`Streamer`] and [`Frame`]: the only place where sources, residency, loader and backend meet.
+
+mod config;
+mod engine;
+mod frame;
+mod requests;
+mod state;
+mod stats;
+#[cfg(test)]
+mod tests;
+mod textures;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+pub use config::Config;
+use config::Shares;
+use engine::Engine;
+pub use frame::Frame;
+pub use requests::Pinned;
+use state::{Shared, State};
+pub use stats::{FrameReport, Stats, Waited};
+
+use crate::backend::{Backend, Connection, Front, Setup, Store, Table};
+use crate::loader::Loader;
+use crate::residency::Progress;
+use crate::source::TileCache;
+use crate::texture::{BLOCK_PAGES, PAGE_BYTES, TextureId};
+use crate::{Error, Result};
+
+/// How long shrinking waits for the frames in flight, and then for displaced tails and pins.
+const SHRINK_LIMIT: Duration = Duration::from_secs(60);
+const RELOAD_LIMIT: Duration = Duration::from_secs(2);
+
+/// Streams textures into a fixed amount of memory, as frames sample them.
+///
+/// Loading goes on in the background. No method waits for disk, decoding or the GPU unless its
+/// documentation says so. Dropping a streamer waits for its last frame.
+pub struct Streamer<B: Backend> {
+    front: B::Front,
+    shared: Arc<Shared>,
+    engine: Option<JoinHandle<()>>,
+    cache: Arc<TileCache>,
+    /// Ids for the slots of removed textures, oldest first.
+    free_ids: VecDeque<TextureId>,
+    slots: usize,
+    next_serial: u64,
+    /// What the arrays of all textures would take.
+    array_bytes: u64,
+    shares: Shares,
+    /// Whether the caller has waited since the last frame, and so cares more for a true picture of
+    /// what is in use than for the last microseconds.
+    has_waited: bool,
+}
+
+impl<B: Backend> Streamer<B> {
+    /// Starts the engine and its workers.
+    pub fn new(backend: B, config: Config) -> Result<Self> {
+        Self::with_store(backend, config, |store| store)
+    }
+
+    fn with_store(
+        backend: B,
+        config: Config,
+        wrap: impl FnOnce(Box<dyn Store>) -> Box<dyn Store>,
+    ) -> Result<Self> {
+        config.validate()?;
+        let shares = Shares::new::<B>(config.device_budget, 0, 0)?;
+        let (waker, wakes) = crossbeam_channel::bounded(1);
+        let shared = Arc::new(Shared {
+            state: State::new(shares).into(),
+            table: Table::new(shares.table).into(),
+            progressed: Default::default(),
+            waiters: 0.into(),
+            period: 1.into(),
+            report: Default::default(),
+            failure: Default::default(),
+            wake: waker.clone(),
+            started: Instant::now(),
+        });
+        let wake = move || waker.try_send(()).unwrap_or_default();
+        let Config { device_budget, staging_budget, .. } = config;
+        let setup = Setup { device_budget, staging_budget, wake: Box::new(wake.clone()) };
+        let Connection { front, store, staging } = backend.connect(setup)?;
+        let loader = Loader::new(config.workers, config.open_files, staging, wake)?;
+        let engine = Engine::new(shared.clone(), wakes, loader, wrap(store));
+        Ok(Self {
+            engine: Some(
+                std::thread::Builder::new().name("miptail-engine".into()).spawn(|| engine.run())?,
+            ),
+            front,
+            shared,
+            cache: Arc::new(TileCache::new(config.host_cache)),
+            free_ids: VecDeque::new(),
+            slots: 0,
+            next_serial: 0,
+            array_bytes: 0,
+            shares,
+            has_waited: false,
+        })
+    }
+
+    /// `"sparse"` or `"cpu"`.
+    pub fn backend_name(&self) -> &'static str {
+        self.front.name()
+    }
+
+    /// Changes the device budget. It is refused if the pinned tiles would not fit.
+    ///
+    /// If memory must be given back, this waits for the frames in flight, and until the tails and
+    /// pinned tiles that had to move are resident again.
+    pub fn set_device_budget(&mut self, bytes: u64) -> Result<()> {
+        self.share_out(Shares::new::<B>(bytes, self.slots, self.array_bytes)?)
+    }
+
+    fn share_out(&mut self, shares: Shares) -> Result<()> {
+        if shares == self.shares {
+            return Ok(());
+        }
+        self.end_frame()?;
+        let must_release = self.shared.edit(|state| {
+            let pages = [state.residency.pinned_pages(), shares.blocks * BLOCK_PAGES];
+            let [needed, available] = pages.map(|pages| u64::from(pages) * PAGE_BYTES as u64);
+            if needed > available {
+                return Err(Error::Budget { what: "what is pinned", needed, available });
+            }
+            state.residency.resize(shares.blocks, shares.array_room.min(state.shares.array_room));
+            Ok(state.residency.committed_blocks() > shares.blocks
+                || state.residency.array_bytes() > shares.array_room)
+        })?;
+        self.shares = shares;
+        let fits = |state: &State| state.residency.is_within_limits().then_some(());
+        let released = self.shared.wait_for(SHRINK_LIMIT, fits)?;
+        // Only now can the tables and arrays have what the pages gave up.
+        self.shared.edit(|state| {
+            state.shares = shares;
+            state.residency.resize(shares.blocks, shares.array_room);
+            state.note_peak();
+            self.shared.table.lock().resize(shares.table);
+            Ok(())
+        })?;
+        if must_release {
+            let is_quiet =
+                |state: &State| (state.residency.progress() != Progress::Busy).then_some(());
+            self.shared.wait_for(RELOAD_LIMIT, is_quiet)?;
+        }
+        released.ok_or(Error::TimedOut("frames to end, so that memory could be given back"))
+    }
+
+    /// Tallies and memory use.
+    pub fn stats(&self) -> Stats {
+        let state = self.shared.state.lock();
+        Stats {
+            tiles: state.residency.totals(),
+            budget_bytes: state.shares.budget,
+            device_bytes: state.device_bytes(),
+            peak_device_bytes: state.peak_bytes,
+            host_cache_bytes: self.cache.bytes(),
+            over_budget: state.residency.is_over_budget(),
+        }
+    }
+
+    /// The loads that have failed for good since the last call, as [`Error::Load`].
+    ///
+    /// A texture reports each cause once, however many tiles or samples it affects.
+    pub fn take_errors(&mut self) -> Vec<Error> {
+        self.shared.state.lock().errors.drain(..).collect()
+    }
+}
+
+impl<B: Backend> Drop for Streamer<B> {
+    fn drop(&mut self) {
+        let _ = self.front.end();
+        self.front.drain();
+        self.shared.fail(Error::other("the streamer has been dropped"));
+        self.engine.take().map(JoinHandle::join);
+    }
+}
+
+impl<B: Backend> std::fmt::Debug for Streamer<B> {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.debug_struct("Streamer")
+            .field("backend", &self.backend_name())
+            .field("stats", &self.stats())
+            .finish()
+    }
+}

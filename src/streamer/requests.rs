@@ -1,0 +1,196 @@
+//! Asking for tiles from the host, and waiting for them.
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use super::state::{Shared, State};
+use super::{Streamer, Waited};
+use crate::backend::{Backend, Front};
+use crate::residency::Progress;
+use crate::source::zeroed;
+use crate::texture::{Extent, PAGE_BYTES, Region, Slot, TextureId, Tile, blit};
+use crate::{Error, Result};
+
+/// [`Streamer::read`] goes through a large region in steps of at most this many tiles.
+const READ_TILES: u32 = 64;
+/// It gives up after this many frames that made no room.
+const READ_ATTEMPTS: u32 = 4;
+
+/// Keeps a region resident until it is dropped, or its texture is replaced or removed.
+#[must_use = "dropping this unpins the region"]
+#[derive(Debug)]
+pub struct Pinned {
+    shared: Weak<Shared>,
+    slot: Slot,
+    serial: u64,
+    tiles: Vec<Tile>,
+}
+
+impl Drop for Pinned {
+    fn drop(&mut self) {
+        let Some(shared) = self.shared.upgrade() else { return };
+        // A stopped engine has nothing to unpin.
+        let _ = shared.edit(|state| {
+            if state.slot(self.slot).is_some_and(|texture| texture.pyramid.serial == self.serial) {
+                state.residency.unpin(&self.tiles);
+            }
+            Ok(())
+        });
+    }
+}
+
+/// The tiles of a region, with their tails, if they fit beside what is pinned.
+fn tiles_that_fit(
+    state: &State,
+    what: &'static str,
+    id: TextureId,
+    level: u32,
+    region: Region,
+) -> Result<Vec<Tile>> {
+    let (layout, residency) = (state.layout(id)?, &state.residency);
+    layout.desc.check_region(level, region)?;
+    let room = u64::from(residency.capacity() - residency.pinned_pages());
+    let refuse = |pages: u64| {
+        let [needed, available] =
+            [pages, room].map(|pages| pages.saturating_mul(PAGE_BYTES as u64));
+        Err(Error::Budget { what, needed, available })
+    };
+    // Counted before they are listed, since there could be billions.
+    let count = region.in_tiles(layout.tile).extent().texels();
+    if count > residency.capacity().into() && !layout.in_tail(level) {
+        return refuse(count);
+    }
+    let tiles = residency.with_tails(id.slot(), layout.tiles_in(id.slot(), level, region));
+    match residency.pages_to_pin(&tiles) {
+        pages if pages > room => refuse(pages),
+        _ => Ok(tiles),
+    }
+}
+
+impl<B: Backend> Streamer<B> {
+    /// Starts to load a region of a level, and the texture's tail, ahead of other tiles.
+    ///
+    /// They stay at least until a frame that could read them has ended. A region that cannot fit
+    /// in the budget is refused.
+    pub fn request(&mut self, id: TextureId, level: u32, region: Region) -> Result<()> {
+        self.shared.edit(|state| {
+            let tiles = tiles_that_fit(state, "the region", id, level, region)?;
+            state.residency.request(&tiles, self.shared.now());
+            Ok(())
+        })
+    }
+
+    /// Like [`request`](Self::request), but the tiles stay until the result is dropped.
+    ///
+    /// On a texture that nothing has touched yet, this waits while its array is made.
+    pub fn pin(&mut self, id: TextureId, level: u32, region: Region) -> Result<Pinned> {
+        self.open(id)?;
+        self.shared.edit(|state| {
+            let tiles = tiles_that_fit(state, "the pin", id, level, region)?;
+            state.residency.pin(&tiles, self.shared.now());
+            let serial = state.texture(id)?.pyramid.serial;
+            Ok(Pinned { shared: Arc::downgrade(&self.shared), slot: id.slot(), serial, tiles })
+        })
+    }
+
+    /// Waits until the size of a texture's tail is known.
+    fn open(&mut self, id: TextureId) -> Result<()> {
+        self.end_frame()?;
+        self.shared.edit(|state| {
+            if state.layout(id)?.tail.is_none() {
+                state.residency.want_open(id.slot());
+            }
+            Ok(())
+        })?;
+        let outcome =
+            |state: &State| match (state.residency.open_outcome(id.slot()), state.texture(id)) {
+                (Some(true), _) => Some(Ok(())),
+                (Some(false), Ok(texture)) => texture.open_error.clone().map(Err),
+                (None, Ok(texture)) => {
+                    state.residency.opens_are_blocked().then_some(Err(Error::Budget {
+                        what: "the texture's array",
+                        needed: texture.array_bytes,
+                        available: state
+                            .shares
+                            .array_room
+                            .saturating_sub(state.residency.array_bytes()),
+                    }))
+                }
+                (_, Err(error)) => Some(Err(error)),
+            };
+        self.shared.wait_for(Duration::MAX, outcome)?.unwrap_or(Ok(()))
+    }
+
+    /// Waits for the finished frames to end, and then until what they and the host have asked for
+    /// is resident, cannot be, or `limit` has passed.
+    pub fn wait(&mut self, limit: Duration) -> Result<Waited> {
+        self.end_frame()?;
+        self.has_waited = true;
+        let begun = self.shared.table.lock().begun();
+        let outcome = |state: &State| match state.residency.progress() {
+            _ if state.residency.completed() < begun => None,
+            Progress::Busy => None,
+            Progress::Done => Some(Waited::Resident),
+            Progress::NoRoom => Some(Waited::OverBudget),
+            Progress::Failed => Some(Waited::Failed),
+        };
+        Ok(self.shared.wait_for(limit, outcome)?.unwrap_or(Waited::TimedOut))
+    }
+
+    /// The unfiltered colours of a region of a level, row by row, exactly as kernels would fetch them.
+    ///
+    /// This runs frames of its own, and waits for the tiles. The region can be larger than the budget.
+    pub fn read(&mut self, id: TextureId, level: u32, region: Region) -> Result<Vec<[f32; 4]>> {
+        self.desc(id)?.check_region(level, region)?;
+        self.open(id)?;
+        let mut colors = zeroed::<[f32; 4]>(region.extent().texels())?;
+        let (tile, room) = {
+            let state = self.shared.state.lock();
+            (state.layout(id)?.tile, state.residency.capacity() - state.residency.pinned_pages())
+        };
+        let side = (room / 2).clamp(1, READ_TILES).isqrt();
+        let step = Extent { width: tile.width * side, height: tile.height * side, ..tile };
+        for index in region.in_tiles(step).positions() {
+            let part =
+                Region::of_tile(index, step, Extent::from_axes(region.end())).intersect(region);
+            blit(1, part, &self.read_part(id, level, part)?, region, &mut colors);
+        }
+        Ok(colors)
+    }
+
+    fn read_part(&mut self, id: TextureId, level: u32, region: Region) -> Result<Vec<[f32; 4]>> {
+        let layout = self.shared.state.lock().layout(id)?;
+        let tiles: Vec<_> = layout.tiles_in(id.slot(), level, region).collect();
+        for _ in 0..READ_ATTEMPTS {
+            self.request(id, level, region)?;
+            let begun = self.shared.table.lock().begun();
+            // Not for the tail, which can take a pass over the whole file.
+            let outcome = |state: &State| {
+                let (texture, residency) = (state.texture(id).ok()?, &state.residency);
+                if let Some(tile) = tiles.iter().find(|&&tile| residency.has_failed(tile)) {
+                    return texture
+                        .tile_errors
+                        .get(tile)
+                        .or(texture.open_error.as_ref())
+                        .cloned()
+                        .map(Err);
+                }
+                let is_stuck =
+                    residency.completed() == begun && residency.progress() != Progress::Busy;
+                (is_stuck || tiles.iter().all(|&tile| residency.is_resident(tile)))
+                    .then_some(Ok(()))
+            };
+            self.shared.wait_for(Duration::MAX, outcome)?.transpose()?;
+            self.has_waited = true;
+            let samples = self.own_frame(|front| front.read(id, level, region))?;
+            if samples.iter().all(|sample| sample.exact) {
+                return Ok(samples.iter().map(|sample| sample.color).collect());
+            }
+        }
+        Err(Error::Budget {
+            what: "the region",
+            needed: (tiles.len() * PAGE_BYTES) as u64,
+            available: 0,
+        })
+    }
+}

@@ -1,0 +1,229 @@
+//! Races, forced by a store that poisons fresh pages and is late with every copy and fence.
+
+use std::collections::VecDeque;
+
+use fastrand::Rng;
+
+use super::*;
+use crate::backend::Array;
+use crate::loader::{Decoded, Staging};
+use crate::residency::Feedback;
+use crate::texture::{Layout, Run, Tail};
+use crate::{
+    Address, Channels, Cpu, Cuda, Encoding, Format, Lookup, Procedural, Sampler, TextureDesc,
+};
+
+type Fill = (Arc<dyn Array>, Vec<Run>, Vec<Decoded>);
+
+struct Chaos {
+    inner: Box<dyn Store>,
+    rng: Rng,
+    /// Fills that have only had their poison so far.
+    delayed: VecDeque<Fill>,
+    /// The inner numbers of the fills that have had their texels too.
+    started: VecDeque<u64>,
+    issued: u64,
+    done: u64,
+    frames_done: u64,
+}
+
+/// Every value is a NaN, which no weight can hide.
+fn poisoned(texels: &[Decoded]) -> Vec<Decoded> {
+    let poison = |Decoded { pieces, staging }: &Decoded| {
+        let staging = Staging::loose(vec![0xff; (**staging).as_ref().len()]).into();
+        Decoded { pieces: pieces.clone(), staging }
+    };
+    texels.iter().map(poison).collect()
+}
+
+impl Chaos {
+    fn catch_up(&mut self, count: usize) -> Result<()> {
+        for (array, runs, texels) in self.delayed.drain(..count.min(self.delayed.len())) {
+            self.started.push_back(self.inner.fill(&array, &runs, &texels)?);
+        }
+        Ok(())
+    }
+}
+
+impl Store for Chaos {
+    fn needs_polling(&self) -> bool {
+        true
+    }
+
+    fn open(&mut self, layout: &Layout) -> Result<(Arc<dyn Array>, Tail)> {
+        self.inner.open(layout)
+    }
+
+    fn fill(&mut self, array: &Arc<dyn Array>, runs: &[Run], texels: &[Decoded]) -> Result<u64> {
+        // A store keeps order, so a page's previous tenant must have had its late texels first.
+        let pages = |runs: &[Run]| -> Vec<_> {
+            runs.iter().flat_map(|run| (0..run.len).map(|i| run.page.plus(i))).collect()
+        };
+        let fresh = pages(runs);
+        if self.delayed.iter().any(|late| pages(&late.1).iter().any(|page| fresh.contains(page))) {
+            self.catch_up(usize::MAX)?;
+        }
+        self.inner.fill(array, runs, &poisoned(texels))?;
+        self.delayed.push_back((array.clone(), runs.to_vec(), texels.to_vec()));
+        self.issued += 1;
+        Ok(self.issued)
+    }
+
+    fn filled(&mut self) -> Result<u64> {
+        let count = usize::from(self.rng.u32(..4) == 0);
+        self.catch_up(count)?;
+        let inner = self.inner.filled()?;
+        while self.started.pop_front_if(|fill| *fill <= inner).is_some() {
+            self.done += 1;
+        }
+        Ok(self.done)
+    }
+
+    fn unmap(&mut self, array: &Arc<dyn Array>, runs: &[Run]) -> Result<()> {
+        self.catch_up(usize::MAX)?;
+        self.inner.unmap(array, runs)
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.catch_up(usize::MAX)?;
+        self.inner.flush()
+    }
+
+    fn release(&mut self, block: usize) {
+        self.inner.release(block);
+    }
+
+    fn frames_done(&mut self) -> Result<u64> {
+        if self.rng.u32(..4) == 0 {
+            self.frames_done = self.inner.frames_done()?;
+        }
+        Ok(self.frames_done)
+    }
+
+    fn feedback(&mut self) -> Vec<Feedback> {
+        self.inner.feedback()
+    }
+}
+
+fn chaotic<B: Backend>(backend: B, seed: u64) -> Streamer<B> {
+    let config = Config::default().device_budget(7 << 20).staging_budget(8 << 20);
+    let wrap = |inner| -> Box<dyn Store> {
+        let (delayed, started) = Default::default();
+        Box::new(Chaos {
+            inner,
+            rng: Rng::with_seed(seed),
+            delayed,
+            started,
+            issued: 0,
+            done: 0,
+            frames_done: 0,
+        })
+    };
+    Streamer::with_store(backend, config, wrap).unwrap()
+}
+
+/// Red is the same on every level, and tells this texture from others. Green and blue are the place.
+fn marked(mark: u32) -> impl crate::TileSource {
+    let desc = TextureDesc::new(1000, 700, Format::new(Channels::Rgba, Encoding::F32));
+    Procedural::new(desc, move |level, [x, y, _]| {
+        let size = desc.level_extent(level);
+        [
+            mark as f32,
+            (x as f32 + 0.5) / size.width as f32,
+            (y as f32 + 0.5) / size.height as f32,
+            1.0,
+        ]
+    })
+}
+
+fn sampler(mark: u32) -> Sampler {
+    let filters =
+        [Sampler::point(), Sampler::bilinear(), Sampler::trilinear(), Sampler::anisotropic(16)];
+    filters[mark as usize % 4].address(Address::Clamp).fallback([-1.0; 4])
+}
+
+fn poison_is_never_sampled<B: Backend>(backend: impl Fn() -> B) {
+    for seed in 0..4 {
+        let (mut streamer, mut rng) = (chaotic(backend(), seed), Rng::with_seed(seed));
+        let mut textures: Vec<_> =
+            (0..3).map(|mark| (streamer.add(marked(mark), sampler(mark)).unwrap(), mark)).collect();
+        let mut exact = 0;
+        for round in 0..60 {
+            let (id, mark) = &mut textures[rng.usize(..3)];
+            match rng.u32(..8) {
+                0 => streamer.replace(*id, marked(round + 3)).map(|()| *mark = round + 3).unwrap(),
+                1 => streamer.set_sampler(*id, sampler(round)).unwrap(),
+                2 => streamer.set_device_budget(rng.u64(5..10) << 20).unwrap(),
+                _ => {}
+            }
+            let corner = [0.6 * rng.f32(), 0.6 * rng.f32()];
+            let places: Vec<_> =
+                (0..2000).map(|_| corner.map(|c| c + 0.05 + 0.3 * rng.f32())).collect();
+            let lookup = |&uv: &[f32; 2]| match rng.u32(..3) {
+                0 => Lookup::grad(uv, [0.004 * rng.f32(), 0.002], [0.0, 0.001]),
+                level => Lookup::level(uv, level as f32 - 1.0),
+            };
+            let lookups: Vec<_> = places.iter().map(lookup).collect();
+            for frame in 0..12 {
+                for (sample, uv) in streamer.sample(*id, &lookups).unwrap().iter().zip(&places) {
+                    let [red, green, blue, _] = sample.color;
+                    let error = (green - uv[0]).abs().max((blue - uv[1]).abs());
+                    let is_right = (red - *mark as f32).abs() < 0.01
+                        && error < if sample.exact { 0.005 } else { 0.02 };
+                    assert!(
+                        is_right || !sample.exact && red == -1.0,
+                        "seed {seed}: {sample:?} at {uv:?} of {mark}"
+                    );
+                    exact += u32::from(sample.exact);
+                }
+                if frame == 10 {
+                    streamer.wait(Duration::from_secs(60)).unwrap();
+                }
+            }
+        }
+        assert!(
+            exact > 50_000 && streamer.stats().tiles.evictions > 100,
+            "{exact} exact, {streamer:?}"
+        );
+    }
+}
+
+#[test]
+fn poison_is_never_sampled_on_cpu() {
+    poison_is_never_sampled(Cpu::new);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn poison_is_never_sampled_on_sparse() {
+    let stream = crate::cuda::open(0).unwrap().default_stream();
+    poison_is_never_sampled(|| Cuda::sparse(&stream).unwrap());
+}
+
+#[test]
+fn an_open_frame_keeps_its_pages_while_the_engine_evicts_them() {
+    let mut streamer = chaotic(Cpu::new(), 0);
+    let [old, new] = [1, 2].map(|mark| streamer.add(marked(mark), Sampler::point()).unwrap());
+    let region = crate::Region::new(0, 0, 640, 576);
+    streamer.read(old, 0, region).unwrap();
+    let shared = streamer.shared.clone();
+    let evictions = |state: &State| state.residency.totals().evictions;
+    let before = evictions(&shared.state.lock());
+
+    let frame = streamer.begin_frame().unwrap();
+    let read = || {
+        region.positions().step_by(61).map(|texel| frame.fetch(old, 0, texel)).collect::<Vec<_>>()
+    };
+    let first = read();
+    let request = |state: &mut State| {
+        let tiles = state.layout(new)?.tiles_in(new.slot(), 0, region);
+        state.residency.request(&state.residency.with_tails(new.slot(), tiles), shared.now());
+        Ok(())
+    };
+    shared.edit(request).unwrap();
+    while evictions(&shared.state.lock()) == before {
+        std::thread::yield_now();
+    }
+    assert!(first.iter().any(|sample| sample.exact));
+    (0..50).for_each(|_| assert!(read() == first));
+}

@@ -1,0 +1,163 @@
+//! Adding, changing and removing textures. Each change shows from the next frame on.
+
+use std::sync::Arc;
+
+use super::Streamer;
+use super::config::Shares;
+use super::state::{State, Texture};
+use crate::backend::{Backend, Front, Table};
+use crate::error::require;
+use crate::residency::{Counts, Grain, MAX_LOAD_TILES};
+use crate::source::Pyramid;
+use crate::texture::{Layout, Region, Sampler, Slot, TextureDesc, TextureId};
+use crate::{Result, TileSource};
+
+impl<B: Backend> Streamer<B> {
+    /// Adds a texture. Nothing is read or allocated for it until it is sampled or requested.
+    ///
+    /// Bookkeeping counts against the device budget. When that is full and bookkeeping needs one
+    /// more block of it, this waits as [`set_device_budget`](Self::set_device_budget) does.
+    pub fn add(
+        &mut self,
+        source: impl TileSource + 'static,
+        sampler: Sampler,
+    ) -> Result<TextureId> {
+        let reused = self.free_ids.front().copied();
+        require!(
+            reused.is_some() || self.slots < Slot::COUNT as usize,
+            "a streamer holds at most {} textures",
+            Slot::COUNT
+        );
+        let id = reused.unwrap_or(TextureId::first(Slot(self.slots as u32)));
+        self.install(id, Arc::new(source), sampler, 0)?;
+        self.free_ids.pop_front();
+        Ok(id)
+    }
+
+    /// Gives a texture another source, of any size or format. It keeps its id and its sampler, and
+    /// loses its pins and tallies. If this fails, the texture is as it was.
+    pub fn replace(&mut self, id: TextureId, source: impl TileSource + 'static) -> Result<()> {
+        let old = self.shared.state.lock().texture(id).map(|old| (old.sampler, old.array_bytes))?;
+        self.install(id, Arc::new(source), old.0, old.1)
+    }
+
+    fn install(
+        &mut self,
+        id: TextureId,
+        source: Arc<dyn TileSource>,
+        sampler: Sampler,
+        replaced_bytes: u64,
+    ) -> Result<()> {
+        self.next_serial += 1;
+        let pyramid = Pyramid::new(source, self.cache.clone(), self.next_serial)?;
+        sampler.validate(&pyramid.desc())?;
+        let (tile, array_bytes) = self.front.measure(&pyramid.desc())?;
+        let (layout, slot) = (Layout::new(pyramid.desc(), tile)?, id.slot());
+        let grains =
+            (0..layout.desc.levels()).map(|level| grain(&pyramid, &layout, level)).collect();
+
+        let (slots, all_bytes) =
+            (self.slots.max(slot.index() + 1), self.array_bytes - replaced_bytes + array_bytes);
+        self.share_out(Shares::new::<B>(self.shares.budget, slots, all_bytes)?)?;
+        (self.slots, self.array_bytes) = (slots, all_bytes);
+        let texture = Texture {
+            id,
+            pyramid: pyramid.into(),
+            sampler,
+            array_bytes,
+            array: None,
+            bound: None,
+            open_error: None,
+            tile_errors: Default::default(),
+            reported: Vec::new(),
+        };
+        // Returned, so that a caller's source is dropped outside the locks.
+        let _replaced = self.shared.edit(|state| {
+            let table = &mut self.shared.table.lock();
+            state.textures.resize_with(slots, || None);
+            let replaced = vacate(state, slot, table);
+            state.textures[slot.index()] = Some(texture);
+            state.residency.add(slot, layout, grains, array_bytes);
+            state.publish_record(slot, table);
+            Ok(replaced)
+        })?;
+        Ok(())
+    }
+
+    /// Removes a texture. Frames in flight still see it; later ones get transparent black.
+    pub fn remove(&mut self, id: TextureId) -> Result<()> {
+        let removed = self.shared.edit(|state| {
+            state.texture(id)?;
+            Ok(vacate(state, id.slot(), &mut self.shared.table.lock()))
+        })?;
+        self.array_bytes -= removed.map_or(0, |texture| texture.array_bytes);
+        self.free_ids.extend(id.successor());
+        Ok(())
+    }
+
+    /// Changes how a texture is sampled. Its tiles stay.
+    pub fn set_sampler(&mut self, id: TextureId, sampler: Sampler) -> Result<()> {
+        self.shared.edit(|state| {
+            let texture = state.texture_mut(id)?;
+            sampler.validate(&texture.pyramid.desc())?;
+            let bound = texture.array.as_ref().map(|array| array.bind(&sampler)).transpose()?;
+            texture.sampler = sampler;
+            state.rebind(id.slot(), bound, &mut self.shared.table.lock());
+            Ok(())
+        })
+    }
+
+    /// Says that the source now gives other texels for `region` of level 0.
+    ///
+    /// No later frame shows the old ones, on any level: the tail goes too, so samples have the
+    /// fallback colour until it has loaded again. Failed tiles there are tried again.
+    pub fn invalidate(&mut self, id: TextureId, region: Region) -> Result<()> {
+        self.shared.edit(|state| {
+            let texture = state.texture_mut(id)?;
+            texture.pyramid.desc().check_region(0, region)?;
+            texture.pyramid.invalidate(region);
+            texture.reported.clear();
+            state.residency.invalidate(id.slot(), region);
+            Ok(())
+        })
+    }
+
+    /// A texture's shape, size and format.
+    pub fn desc(&self, id: TextureId) -> Result<TextureDesc> {
+        Ok(self.shared.state.lock().texture(id)?.pyramid.desc())
+    }
+
+    /// One texture's tallies.
+    pub fn texture_stats(&self, id: TextureId) -> Result<Counts> {
+        let state = self.shared.state.lock();
+        state.texture(id)?;
+        Ok(state.residency.counts(id.slot()))
+    }
+
+    /// The level and texels of each resident tile of a texture, and of each level of its tail.
+    pub fn resident(&self, id: TextureId) -> Result<Vec<(u32, Region)>> {
+        let state = self.shared.state.lock();
+        let (layout, tiles) = (state.layout(id)?, state.residency.resident(id.slot()));
+        Ok(tiles.into_iter().flat_map(|tile| layout.regions(tile, 1)).collect())
+    }
+}
+
+fn vacate(state: &mut State, slot: Slot, table: &mut Table) -> Option<Texture> {
+    state.slot(slot)?;
+    state.residency.remove(slot);
+    state.apply(table);
+    table.set_record(slot, None);
+    state.textures[slot.index()].take()
+}
+
+fn grain(pyramid: &Pyramid, layout: &Layout, level: u32) -> Grain {
+    let cell = pyramid.unit(level).unwrap_or(layout.tile).in_tiles(layout.tile);
+    // A unit as large as a whole picture groups nothing: it is cached, and rows map best.
+    let is_small = cell.texels() <= 4 * MAX_LOAD_TILES as u64;
+    let bits = |tiles: u32| if is_small { tiles.max(1).ilog2() as u8 } else { 0 };
+    Grain {
+        column_bits: bits(cell.width),
+        row_bits: bits(cell.height),
+        is_slow: pyramid.is_slow(level),
+    }
+}

@@ -1,0 +1,182 @@
+//! What only a GPU can show, and what only the CPU backend can hold.
+
+use fastrand::Rng;
+use miptail::cudarc::driver::{CudaSlice, LaunchConfig, PushKernelArg, result};
+use miptail::{
+    Address, Cpu, Cuda, Error, Filter, Format, Lookup, Procedural, Region, Sampler, Streamer,
+    TextureDesc, TileSource,
+};
+
+use crate::reference::{Coded, Query, Settings};
+use crate::rig::{FOREVER, Rig, config, distance, kernel, settle, stream, tiles};
+use crate::sampling::{near_an_edge, with_gradients};
+
+fn plain(red: f32) -> impl TileSource {
+    Procedural::new(TextureDesc::new(1024, 1024, Format::RGBA8), move |_, _| [red, 0.0, 0.0, 1.0])
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn kernels_still_running_on_any_stream_keep_what_they_began_with() {
+    let streams = [stream(), stream(), stream()];
+    let late = kernel(&streams[0], "late");
+    // One texture's level 0 fills the budget, so its pages are wanted at once for the next.
+    let mut streamer = Streamer::new(Cuda::sparse(&streams[0]).unwrap(), config(7)).unwrap();
+    let (whole, mut id) =
+        (Region::new(0, 0, 1024, 1024), streamer.add(plain(0.0), Sampler::bilinear()).unwrap());
+    for round in 0..12 {
+        streamer.request(id, 0, whole).unwrap();
+        streamer.wait(FOREVER).unwrap();
+        let (first, second) = (&streams[round % 3], &streams[(round + 1) % 3]);
+        let mut outputs: [CudaSlice<f32>; 2] =
+            [first, second].map(|stream| stream.alloc_zeros(4 * 256).unwrap());
+        let mut frame = streamer.begin_frame(first).unwrap();
+        frame.join(second).unwrap();
+        let textures = frame.textures();
+        for ((stream, cycles), output) in
+            [(first, 1000i64), (second, 60_000_000)].into_iter().zip(&mut outputs)
+        {
+            let mut launch = stream.launch_builder(&late);
+            launch.arg(&textures).arg(&id).arg(&cycles).arg(output);
+            // SAFETY: these are the kernel's arguments, and there is a colour for each thread.
+            unsafe {
+                launch.launch(LaunchConfig {
+                    grid_dim: (1, 1, 1),
+                    block_dim: (256, 1, 1),
+                    shared_mem_bytes: 0,
+                })
+            }
+            .unwrap();
+        }
+        frame.finish().unwrap();
+
+        let (red, next) = ((round % 2) as f32, plain(((round + 1) % 2) as f32));
+        if round % 4 < 2 {
+            streamer.replace(id, next).unwrap();
+        } else {
+            streamer.remove(id).unwrap();
+            id = streamer.add(next, Sampler::bilinear()).unwrap();
+        }
+        streamer.request(id, 0, whole).unwrap();
+        // A frame on a third stream changes the tables while the slow kernel is still to read them.
+        streamer.begin_frame(&streams[(round + 2) % 3]).unwrap().finish().unwrap();
+        streamer.wait(FOREVER).unwrap();
+        for output in &outputs {
+            let colors = first.clone_dtoh(output).unwrap();
+            first.synchronize().unwrap();
+            assert!(
+                colors.chunks(4).all(|color| color == [red, 0.0, 0.0, 1.0]),
+                "round {round}: {:?}",
+                &colors[..4]
+            );
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn sizes_that_the_hardware_would_get_wrong_are_refused_and_the_largest_are_right() {
+    let mut streamer = Cuda::streamer(64);
+    for (width, height) in [(32768, 32768), (32769, 128), (1 << 20, 1 << 20)] {
+        let refused = streamer
+            .add(Coded::new(TextureDesc::new(width, height, Format::RGBA8)), Sampler::point());
+        assert!(matches!(refused, Err(Error::Unsupported(_))), "{refused:?}");
+    }
+    let descs = [
+        TextureDesc::new(32768, 24320, Format::RGBA8),
+        TextureDesc::new(8192, 8192, Format::RGBA8).layered(11),
+        TextureDesc::new(1024, 1024, Format::RGBA8).volume(864),
+    ];
+    for source in descs.map(Coded::new) {
+        let id = streamer.add(source, Sampler::point()).unwrap();
+        for level in 0..source.desc.levels() {
+            let last = crate::reference::sides(&source.desc, level).map(|side| side - 1);
+            let color = streamer
+                .read(id, level, Region::new(last[0], last[1], 1, 1).with_depth(last[2], 1))
+                .unwrap()[0];
+            assert!(
+                distance(color, source.color(level, last)) < 1e-6,
+                "level {level} of {:?}",
+                source.desc
+            );
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn the_drivers_own_count_of_memory_follows_the_budget_and_returns_to_where_it_was() {
+    let stream = stream();
+    let free =
+        || stream.context().synchronize().and_then(|()| result::mem_get_info()).unwrap().0 as i64;
+    let cycle = || {
+        let mut streamer = Streamer::new(Cuda::sparse(&stream).unwrap(), config(256)).unwrap();
+        let id = streamer
+            .add(Coded::new(TextureDesc::new(16384, 16384, Format::RGBA8)), Sampler::point())
+            .unwrap();
+        settle(&mut streamer, id, &tiles(16384, Region::new(0, 0, 1, 1)));
+        let start = free();
+        (0..4).for_each(|part| {
+            drop(settle(&mut streamer, id, &tiles(16384, Region::new(0, 16 * part, 128, 16))))
+        });
+        let full = start - free();
+        streamer.set_device_budget(32 << 20).unwrap();
+        (full, start - free())
+    };
+    cycle();
+    let before = free();
+    let (full, shrunk) = cycle();
+    assert!((240 << 20..=256 << 20).contains(&full) && shrunk <= 32 << 20, "{full} then {shrunk}");
+    assert_eq!(free(), before);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn the_software_sampler_is_within_its_stated_bounds_of_the_hardware() {
+    let (rng, source) =
+        (&mut Rng::with_seed(3), Coded::new(TextureDesc::new(1023, 777, Format::RGBA8)));
+    let (dense, mut streamer) = (Cuda::dense(source), Cpu::streamer(32));
+    // Anisotropy 0 stands for a given level. Each has a limit on the mean error and on the largest.
+    for (anisotropy, mean_limit, limit) in
+        [(0, 0.002, 0.01), (1, 0.02, 0.2), (4, 0.06, 0.5), (16, 0.06, 0.5)]
+    {
+        for mode in [Address::Wrap, Address::Clamp, Address::Mirror, Address::Border] {
+            let query = |_| match near_an_edge(&source.desc, rng.u32(..24) as f32 / 4.0, 20.0, rng)
+            {
+                query if anisotropy == 0 => query,
+                query => with_gradients(&source.desc, query, anisotropy, rng),
+            };
+            let queries: Vec<_> = (0..20_000).map(query).collect();
+            let settings = Settings {
+                anisotropy: anisotropy.max(1),
+                ..Settings::new(Filter::Trilinear, mode)
+            };
+            let id = streamer.add(source, settings.sampler()).unwrap();
+            let samples =
+                settle(&mut streamer, id, &queries.iter().map(Query::lookup).collect::<Vec<_>>());
+            let errors: Vec<_> = samples
+                .iter()
+                .zip(dense(&settings, &queries))
+                .map(|(ours, theirs)| distance(ours.color, theirs))
+                .collect();
+            let (mean, largest) =
+                (errors.iter().sum::<f32>() / 20_000.0, errors.iter().copied().fold(0.0, f32::max));
+            println!("anisotropy {anisotropy}, {mode:?}: mean {mean}, largest {largest}");
+            assert!(mean <= mean_limit && largest <= limit);
+        }
+    }
+}
+
+#[test]
+fn the_far_corner_of_a_million_texels_reads_back_on_cpu() {
+    let (mut streamer, source) =
+        (Cpu::streamer(8), Coded::new(TextureDesc::new(1 << 20, 1 << 20, Format::RGBA8)));
+    let (id, last) = (streamer.add(source, Sampler::point()).unwrap(), (1 << 20) - 1);
+    let sample = settle(&mut streamer, id, &[Lookup::level([1.0; 2], 0.0)])[0];
+    assert!(distance(sample.color, source.color(0, [last, last, 0])) < 1e-6);
+}
+
+#[test]
+fn a_device_that_does_not_exist_is_an_error() {
+    assert!(matches!(miptail::cuda::open(9999), Err(Error::NoGpu(_))));
+}

@@ -1,0 +1,39 @@
+// Kernels of the conformance suite.
+
+#include "miptail.cuh"
+
+struct Query {
+    float3 position, ddx, ddy;
+    float level;
+    unsigned int layer, has_gradients;
+};
+
+// The reference: a plain texture object, sampled as any CUDA program would.
+extern "C" __global__ void dense(cudaTextureObject_t texture, unsigned int shape, const Query* queries, float4* colors,
+                                 unsigned int count) {
+    const unsigned int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i >= count) return;
+    const Query q = queries[i];
+    const float3 p = q.position;
+    const float2 dx = {q.ddx.x, q.ddx.y}, dy = {q.ddy.x, q.ddy.y};
+    if (shape == 0) {
+        colors[i] = q.has_gradients ? tex2DGrad<float4>(texture, p.x, p.y, dx, dy) : tex2DLod<float4>(texture, p.x, p.y, q.level);
+    } else if (shape == 1) {
+        colors[i] = q.has_gradients ? tex2DLayeredGrad<float4>(texture, p.x, p.y, q.layer, dx, dy)
+                                    : tex2DLayeredLod<float4>(texture, p.x, p.y, q.layer, q.level);
+    } else {
+        colors[i] = q.has_gradients ? tex3DGrad<float4>(texture, p.x, p.y, p.z, {dx.x, dx.y, q.ddx.z, 0}, {dy.x, dy.y, q.ddy.z, 0})
+                                    : tex3DLod<float4>(texture, p.x, p.y, p.z, q.level);
+    }
+}
+
+// Dawdles, then samples the diagonal of level 0. Alpha says whether each sample was exact.
+extern "C" __global__ void late(miptail::Textures textures, miptail::TextureId id, long long cycles, float4* colors) {
+    for (const long long start = clock64(); clock64() - start < cycles;) {
+    }
+    const float u = (threadIdx.x + 0.5f) / blockDim.x;
+    bool exact;
+    float4 color = miptail::sample_level(textures, id, {u, u}, 0.0f, &exact);
+    color.w = exact;
+    colors[threadIdx.x] = color;
+}

@@ -1,0 +1,56 @@
+//! One suite for every backend. Each test runs as `cpu::…`, and as `sparse::…` with `--ignored`.
+
+mod colour;
+mod gpu;
+mod reference;
+mod residency;
+mod rig;
+mod sampling;
+
+macro_rules! suite {
+    ($($module:ident: [$($test:ident),* $(,)?]),* $(,)?) => {
+        mod cpu {
+            $($(#[test] fn $test() { crate::$module::$test::<miptail::Cpu>() })*)*
+        }
+        mod sparse {
+            $($(#[test] #[ignore = "needs a GPU"] fn $test() { crate::$module::$test::<miptail::Cuda>() })*)*
+        }
+    };
+}
+
+suite! {
+    sampling: [
+        every_edge_corner_mode_and_level_equals_a_dense_texture,
+        every_format_equals_a_dense_texture,
+        odd_sizes_are_right_on_every_level,
+        layers_and_volumes_equal_a_dense_texture,
+        gradients_beside_missing_tiles_leave_no_crack,
+        wild_coordinates_get_a_colour_and_request_little,
+        a_miss_shows_the_finest_resident_level,
+        a_new_sampler_shows_in_the_next_frame_and_keeps_the_tiles,
+    ],
+    residency: [
+        a_removed_or_replaced_texture_shows_no_stale_texel,
+        invalidation_reloads_only_what_it_reaches,
+        streamers_can_be_dropped_while_loading,
+        four_times_the_budget_blurs_steadily_and_recovers,
+        a_camera_jump_drops_the_old_requests,
+        a_huge_untiled_picture_is_decoded_once,
+        a_stored_tile_is_decoded_once_however_many_ask,
+        fine_tiles_do_not_wait_for_a_pass_over_the_source,
+        ten_thousand_files_stay_within_every_budget,
+        a_missing_file_gives_one_error_and_the_fallback_colour,
+        a_read_that_fails_once_still_arrives,
+        a_bad_tile_costs_only_itself,
+        pins_stay_and_are_refused_past_the_budget,
+        shrinking_the_budget_gives_memory_back_and_keeps_tails_and_pins,
+        waiting_has_a_time_limit,
+        bad_arguments_are_errors_that_change_nothing,
+    ],
+    colour: [
+        checkerboard_mips_are_188_in_srgb_and_128_in_data,
+        mips_beside_transparent_texels_have_no_fringe,
+        the_callers_colour_space_wins,
+        odd_sizes_shift_nothing_in_made_levels,
+    ],
+}
