@@ -1,0 +1,230 @@
+//! The benchmarks on a GPU.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use miptail::cuda::{Array, Mapping, Part, Sampling, TextureObject, TileMemory};
+use miptail::cudarc::driver::{
+    CudaFunction, CudaModule, CudaSlice, CudaStream, LaunchConfig, PushKernelArg,
+};
+use miptail::cudarc::nvrtc::Ptx;
+use miptail::{Cuda, Format, Region, Sampler, Streamer, TextureDesc, TileSource};
+
+use crate::sources::{InRam, Noise};
+use crate::workloads::{
+    Bench, Device, HEIGHT, LIMIT, Probe, WIDTH, Workload, median, quantile, shuffled_tiles,
+};
+use crate::{Measured, Result};
+
+const MAX_PROBES: usize = 16384;
+
+pub struct Gpu {
+    stream: Arc<CudaStream>,
+    module: Arc<CudaModule>,
+    touch: CudaFunction,
+    probes: CudaSlice<u32>,
+    colors: CudaSlice<u32>,
+}
+
+impl Gpu {
+    pub fn new(stream: Arc<CudaStream>) -> Result<Self> {
+        // SAFETY: every buffer here is used on this one stream.
+        unsafe { stream.context().disable_event_tracking() };
+        let module = stream.context().load_module(Ptx::from_src(include_str!("kernels.ptx")))?;
+        let (probes, colors) =
+            (stream.alloc_zeros(3 * MAX_PROBES)?, stream.alloc_zeros(MAX_PROBES)?);
+        Ok(Self { touch: module.load_function("touch")?, module, probes, colors, stream })
+    }
+
+    fn upload(&mut self, probes: &[Probe]) -> Result<()> {
+        Ok(self.stream.memcpy_htod(
+            bytemuck::cast_slice(probes),
+            &mut self.probes.slice_mut(..3 * probes.len()),
+        )?)
+    }
+
+    /// A frame over the uploaded probes. Returns the time spent in miptail's calls.
+    fn frame(
+        &mut self,
+        streamer: &mut Streamer<Cuda>,
+        count: u32,
+        nanoseconds: u32,
+    ) -> Result<Duration> {
+        let started = Instant::now();
+        let frame = streamer.begin_frame(&self.stream)?;
+        let (textures, begun) = (frame.textures(), Instant::now());
+        let mut launch = self.stream.launch_builder(&self.touch);
+        launch.arg(&textures).arg(&self.probes).arg(&mut self.colors).arg(&count).arg(&nanoseconds);
+        let grid = LaunchConfig {
+            grid_dim: (count.div_ceil(128), 1, 1),
+            block_dim: (128, 1, 1),
+            shared_mem_bytes: 0,
+        };
+        // SAFETY: these are the kernel's arguments, and `upload` has checked that `count` probes fit.
+        unsafe { launch.launch(grid) }?;
+        let launching = begun.elapsed();
+        frame.finish()?;
+        let ours = started.elapsed() - launching;
+        self.stream.synchronize()?;
+        Ok(ours)
+    }
+
+    fn colors(&self, count: usize) -> Result<Vec<u32>> {
+        Ok(self.stream.clone_dtoh(&self.colors.slice(..count))?)
+    }
+
+    /// Tiles a second through one large copy from pinned memory.
+    fn link(&self) -> Result<f64> {
+        const TILES: usize = 4096;
+        // SAFETY: the bytes are only ever copied.
+        let host = unsafe { self.stream.context().alloc_pinned::<u8>(TILES << 16) }?;
+        let mut device = self.stream.alloc_zeros::<u8>(TILES << 16)?;
+        median(5, |_| {
+            Ok(TILES as f64 / self.time(|| Ok(self.stream.memcpy_htod(&host, &mut device)?))?)
+        })
+    }
+
+    /// Seconds until the work is done.
+    fn time(&self, work: impl FnOnce() -> Result<()>) -> Result<f64> {
+        self.stream.synchronize()?;
+        let started = Instant::now();
+        work()?;
+        self.stream.synchronize()?;
+        Ok(started.elapsed().as_secs_f64())
+    }
+}
+
+impl Device for Gpu {
+    type Backend = Cuda;
+    const BACKEND: &str = "sparse";
+    const SCALE: u32 = 1;
+
+    fn name(&self) -> Result<String> {
+        Ok(self.stream.context().name()?)
+    }
+
+    fn backend(&self) -> Result<Cuda> {
+        Ok(Cuda::sparse(&self.stream)?)
+    }
+
+    fn touch(
+        &mut self,
+        streamer: &mut Streamer<Cuda>,
+        probes: &[Probe],
+    ) -> Result<(Vec<u32>, Duration)> {
+        self.upload(probes)?;
+        let ours = self.frame(streamer, probes.len() as u32, 0)?;
+        Ok((self.colors(probes.len())?, ours))
+    }
+
+    fn fill_ceiling(&mut self, _: &Noise, row: u32) -> Result<(f64, String)> {
+        const TILES: u32 = 4096;
+        let context = self.stream.context();
+        let memory = Arc::new(TileMemory::new(context, u64::from(TILES) << 16)?);
+        let mapping = |tile: u32| Mapping {
+            part: Part::Tiles {
+                level: 0,
+                region: Region::new(tile % 256 * 128, tile / 256 * 128, 128 * row, 128),
+            },
+            to: Some((&memory, u64::from(tile) << 16)),
+        };
+        let mappings: Vec<_> = (0..TILES).step_by(row as usize).map(mapping).collect();
+        let rate = median(3, |_| {
+            let array = Array::sparse(context, TextureDesc::new(WIDTH, HEIGHT, Format::RGBA8))?;
+            Ok(f64::from(TILES) / self.time(|| Ok(array.map(&self.stream, &mappings)?))?)
+        })?;
+        Ok((rate, format!("mapping rows of {row}; the link carries {:.0}", self.link()?)))
+    }
+
+    fn open_ceiling(&mut self, count: u32) -> Result<Option<f64>> {
+        let (desc, started) = (TextureDesc::new(4096, 4096, Format::RGBA8), Instant::now());
+        let _arrays = (0..count)
+            .map(|_| Array::sparse(self.stream.context(), desc))
+            .collect::<miptail::Result<Vec<_>>>()?;
+        Ok(Some(1e3 * started.elapsed().as_secs_f64()))
+    }
+
+    fn own_workloads() -> Vec<Workload<Self>> {
+        vec![("hitch", hitch), ("sampling", sampling)]
+    }
+}
+
+/// Frames of 0.5 ms run back to back, and never wait, while scattered tiles come and go.
+fn hitch(bench: &mut Bench<Gpu>) -> Result<Measured> {
+    const TILES: u32 = 2048;
+    let ((mut streamer, id), mut streaming) = (bench.large(256)?, Vec::new());
+    let mut frame = |gpu: &mut Gpu| {
+        let started = Instant::now();
+        gpu.frame(&mut streamer, TILES, 500_000).map(|_| 1e3 * started.elapsed().as_secs_f64())
+    };
+    for tiles in shuffled_tiles(0).chunks(TILES as usize) {
+        let (view, started) = (bench.view(id, tiles.iter().copied()), Instant::now());
+        bench.device.upload(&view.probes)?;
+        while bench.device.colors(tiles.len())? != view.expected {
+            streaming.push(frame(&mut bench.device)?);
+            if started.elapsed() > LIMIT {
+                return Err("wrong texels, or never exact".into());
+            }
+        }
+    }
+    let quiet = median(501, |_| frame(&mut bench.device))?;
+    let what = format!("{} frames; a quiet one takes {quiet:.2} ms", streaming.len());
+    Ok(Measured::new(quantile(streaming, 0.99) - quiet, "ms").beside(0.0, what))
+}
+
+/// Whole frames, with the engine's own kernels and the frames in which tiles report their use.
+fn sampling(bench: &mut Bench<Gpu>) -> Result<Measured> {
+    const FRAMES: u32 = 128;
+    let (gpu, source, step) =
+        (&bench.device, InRam::new(&bench.noise, 8192, 8192), 1.5f32 / 8192.0);
+    let (stream, desc) = (&gpu.stream, source.1);
+    let array = Array::dense(stream.context(), desc)?;
+    for level in 0..desc.levels() {
+        let mut texels = vec![0; desc.format().bytes_for(desc.level_extent(level)) as usize];
+        source.read(level, desc.level_extent(level).into(), &mut texels)?;
+        array.write(stream, level, desc.level_extent(level).into(), &texels)?;
+    }
+    let texture =
+        TextureObject::new(array.into(), &Sampling::like(&Sampler::trilinear(), desc.format()))?;
+    let (mut streamer, handle) = (bench.streamer(512)?, texture.handle());
+    let id = streamer.add(source, Sampler::trilinear())?;
+
+    let (dense, streamed) =
+        (gpu.module.load_function("shade_dense")?, gpu.module.load_function("shade_streamed")?);
+    let (mut expected, mut pixels) =
+        (stream.alloc_zeros::<u32>(3840 * 2160)?, stream.alloc_zeros::<u32>(3840 * 2160)?);
+    let grid =
+        LaunchConfig { grid_dim: (240, 135, 1), block_dim: (16, 16, 1), shared_mem_bytes: 0 };
+    let mut draw_dense = |_| -> Result<()> {
+        // SAFETY: these are the kernel's arguments, and there is a pixel for each thread.
+        unsafe {
+            stream.launch_builder(&dense).arg(&handle).arg(&step).arg(&mut expected).launch(grid)
+        }?;
+        Ok(())
+    };
+    let mut draw = |streamer: &mut Streamer<Cuda>| -> Result<()> {
+        let frame = streamer.begin_frame(stream)?;
+        let textures = frame.textures();
+        // SAFETY: as above.
+        unsafe {
+            stream
+                .launch_builder(&streamed)
+                .arg(&textures)
+                .arg(&id)
+                .arg(&step)
+                .arg(&mut pixels)
+                .launch(grid)
+        }?;
+        Ok(frame.finish().map(drop)?)
+    };
+    draw(&mut streamer)?;
+    streamer.wait(LIMIT)?;
+    let plain = median(9, |_| gpu.time(|| (0..FRAMES).try_for_each(&mut draw_dense)))?;
+    let ours = median(9, |_| gpu.time(|| (0..FRAMES).try_for_each(|_| draw(&mut streamer))))?;
+    if stream.clone_dtoh(&pixels)? != stream.clone_dtoh(&expected)? {
+        return Err("wrong texels".into());
+    }
+    let [ours, plain] = [ours, plain].map(|seconds| 1e6 * seconds / f64::from(FRAMES));
+    Ok(Measured::new(ours / plain, "x dense")
+        .beside(1.0, format!("{ours:.1} against {plain:.1} µs")))
+}

@@ -1,0 +1,215 @@
+//! Flies from orbit down to a grazing view of a planet whose texture is far larger than its budget.
+
+mod globe;
+mod render;
+mod residency;
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use clap::{Parser, ValueEnum};
+use miptail::{
+    Address, Backend, BakeOptions, Config, Cpu, Cuda, Sampler, Streamer, TextureId, TileSource,
+};
+
+use globe::{Camera, HEIGHT, WIDTH};
+use render::{OnCpu, OnGpu, Renderer};
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+const SAMPLER: Sampler =
+    Sampler::anisotropic(8).address_axes([Address::Wrap, Address::Clamp, Address::Clamp]);
+/// A frame is given this long, as on a 60 Hz display, though none waits if its tiles come sooner.
+const FRAME_TIME: Duration = Duration::from_micros(16_667);
+const SETTLING_FRAMES: u32 = 12;
+
+#[derive(Parser)]
+#[command(about = "Fly over a planet whose texture streams from disk")]
+struct Options {
+    /// An equirectangular picture [default: the Earth in assets/]
+    image: Option<PathBuf>,
+    #[arg(long, value_enum, default_value_t = Choice::Auto)]
+    backend: Choice,
+    #[arg(long, value_name = "N", default_value_t = 16)]
+    budget_mib: u32,
+    #[arg(long, value_name = "N", default_value_t = 60, value_parser = clap::value_parser!(u32).range(1..))]
+    frames: u32,
+    /// The last frame. The residency picture goes beside it
+    #[arg(long, value_name = "FILE.png", default_value = "megatexture.png")]
+    out: PathBuf,
+    /// Also write the figures as JSON
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+    /// On the GPU, fail unless the last frame is within 1/255 of one from a plain dense texture
+    #[arg(long)]
+    check: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Choice {
+    Auto,
+    Sparse,
+    Cpu,
+}
+
+fn main() -> ExitCode {
+    let Err(error) = run(&Options::parse()) else { return ExitCode::SUCCESS };
+    eprintln!("megatexture: {error}");
+    ExitCode::FAILURE
+}
+
+fn run(options: &Options) -> Result<()> {
+    let earth = Path::new(env!("CARGO_MANIFEST_DIR")).join("assets/bmng.jpg");
+    let earth = if earth.exists() { earth } else { "assets/bmng.jpg".into() };
+    let source = baked(options.image.as_ref().unwrap_or(&earth))?;
+    if options.backend != Choice::Cpu {
+        let on_gpu = || -> Result<_> {
+            let stream = miptail::cuda::open(0)?.default_stream();
+            Ok((start(Cuda::sparse(&stream)?, &source, options)?, OnGpu::new(stream)?))
+        };
+        match on_gpu() {
+            Ok(((mut streamer, id), mut gpu)) => {
+                let pixels = fly(&mut gpu, &mut streamer, id, options)?;
+                if options.check {
+                    gpu.use_dense(&source, &SAMPLER)?;
+                    compare(&pixels, &gpu.draw(&mut streamer, id, &Camera::at(1.0))?)?;
+                }
+                return Ok(());
+            }
+            Err(error) if options.backend == Choice::Sparse || options.check => return Err(error),
+            Err(error) => println!("Taking the CPU: {error}"),
+        }
+    } else if options.check {
+        return Err("--check compares with a dense CUDA texture, so it needs the GPU".into());
+    }
+    let (mut streamer, id) = start(Cpu::new(), &source, options)?;
+    fly(&mut OnCpu, &mut streamer, id, options).map(drop)
+}
+
+/// The picture as a tiled pyramid, which is made once and kept beside this program.
+fn baked(path: &Path) -> Result<Arc<dyn TileSource>> {
+    let source = miptail::open(path)?;
+    if source.info().stored_levels().len() > 1 {
+        return Ok(source);
+    }
+    let (metadata, mut hasher) = (path.metadata()?, DefaultHasher::new());
+    (path.canonicalize()?, metadata.len(), metadata.modified()?).hash(&mut hasher);
+    let folder = std::env::current_exe()?.with_file_name("megatexture-cache");
+    let cached = folder.join(format!("{:016x}.tif", hasher.finish()));
+    if !cached.exists() {
+        println!("Baking {} into {}", path.display(), cached.display());
+        std::fs::create_dir_all(folder)?;
+        miptail::bake(source, &cached, BakeOptions::new())?;
+    }
+    Ok(miptail::open(cached)?)
+}
+
+fn start<B: Backend>(
+    backend: B,
+    source: &Arc<dyn TileSource>,
+    options: &Options,
+) -> Result<(Streamer<B>, TextureId)> {
+    let mut streamer = Streamer::new(
+        backend,
+        Config::default().device_budget(u64::from(options.budget_mib) << 20),
+    )?;
+    let id = streamer.add(source.clone(), SAMPLER)?;
+    Ok((streamer, id))
+}
+
+fn mib(bytes: u64) -> f64 {
+    bytes as f64 / 1048576.0
+}
+
+/// Returns the last frame.
+fn fly<R: Renderer>(
+    renderer: &mut R,
+    streamer: &mut Streamer<R::Backend>,
+    id: TextureId,
+    options: &Options,
+) -> Result<Vec<u8>> {
+    let (desc, backend) = (streamer.desc(id)?, streamer.backend_name());
+    println!(
+        "{} {}, {:.0} MiB with its levels, in {} MiB on {backend}",
+        desc.extent(),
+        desc.format(),
+        mib(desc.bytes()),
+        options.budget_mib
+    );
+    let started = Instant::now();
+    for frame in 1..=options.frames {
+        let began = Instant::now();
+        renderer.draw(streamer, id, &Camera::at(frame as f32 / options.frames as f32))?;
+        streamer.wait(FRAME_TIME.saturating_sub(began.elapsed()))?;
+        if frame % options.frames.div_ceil(6) == 0 {
+            let tiles = streamer.stats().tiles;
+            println!(
+                "frame {frame:3}: {:5} tiles loaded, {:5} evicted, {:5.1} MiB resident",
+                tiles.loads,
+                tiles.evictions,
+                mib(tiles.resident_bytes())
+            );
+        }
+    }
+    let seconds = started.elapsed().as_secs_f64();
+
+    // Hold still until a frame misses nothing.
+    let (mut pixels, mut settled) = (Vec::new(), false);
+    for _ in 0..SETTLING_FRAMES {
+        streamer.wait(Duration::from_secs(60))?;
+        let misses = streamer.stats().tiles.misses;
+        pixels = renderer.draw(streamer, id, &Camera::at(1.0))?;
+        streamer.wait(Duration::from_secs(60))?;
+        settled = streamer.stats().tiles.misses == misses;
+        if settled {
+            break;
+        }
+    }
+    if let Some(error) = streamer.take_errors().into_iter().next() {
+        return Err(error.into());
+    }
+
+    let (stats, tiles) = (streamer.stats(), streamer.stats().tiles);
+    println!(
+        "{} frames in {seconds:.2} s; {:.0} MiB streamed, {:.1} MiB at the peak; a tile took {:.1?} on average",
+        options.frames,
+        mib(tiles.bytes_loaded),
+        mib(stats.peak_device_bytes),
+        tiles.mean_latency()
+    );
+    if !settled {
+        println!("The last view needs more than the budget, so parts of it are blurred");
+    }
+    let named = |path: &Path, error: &dyn std::fmt::Display| format!("{}: {error}", path.display());
+    let stem = options.out.file_stem().unwrap_or_default().display();
+    let map = options.out.with_file_name(format!("{stem}-residency.png"));
+    image::save_buffer(&options.out, &pixels, WIDTH, HEIGHT, image::ColorType::Rgba8)
+        .map_err(|error| named(&options.out, &error))?;
+    residency::picture(streamer, id)?.save(&map).map_err(|error| named(&map, &error))?;
+    println!("Wrote {} and {}", options.out.display(), map.display());
+    if let Some(path) = &options.json {
+        let figures = serde_json::json!({
+            "backend": backend,
+            "frames": options.frames,
+            "seconds": seconds,
+            "settled": settled,
+            "tiles_loaded": tiles.loads,
+            "tiles_reloaded": tiles.reloads,
+            "tiles_evicted": tiles.evictions,
+            "peak_bytes": stats.peak_device_bytes,
+            "budget_bytes": stats.budget_bytes,
+            "texture_bytes": desc.bytes(),
+        });
+        std::fs::write(path, format!("{figures:#}\n")).map_err(|error| named(path, &error))?;
+    }
+    Ok(pixels)
+}
+
+fn compare(streamed: &[u8], dense: &[u8]) -> Result<()> {
+    let largest = streamed.iter().zip(dense).map(|(a, b)| a.abs_diff(*b)).max().unwrap_or(0);
+    println!("The largest difference from a dense texture is {largest}/255");
+    if largest > 1 { Err("the streamed frame is wrong".into()) } else { Ok(()) }
+}

@@ -1,0 +1,139 @@
+//! One frame, on each backend.
+
+use std::sync::{Arc, Mutex};
+
+use miptail::cuda::{Array, Sampling, TextureObject};
+use miptail::cudarc::driver::{CudaFunction, CudaSlice, CudaStream, LaunchConfig, PushKernelArg};
+use miptail::cudarc::nvrtc::Ptx;
+use miptail::{Backend, Channels, Cpu, Cuda, Region, Sampler, Streamer, TextureId, TileSource};
+
+use crate::Result;
+use crate::globe::{Camera, HEIGHT, WIDTH};
+
+const BYTES: usize = (WIDTH * HEIGHT * 4) as usize;
+
+pub trait Renderer {
+    type Backend: Backend;
+
+    /// RGBA pixels.
+    fn draw(
+        &mut self,
+        streamer: &mut Streamer<Self::Backend>,
+        id: TextureId,
+        camera: &Camera,
+    ) -> Result<Vec<u8>>;
+}
+
+pub struct OnCpu;
+
+impl Renderer for OnCpu {
+    type Backend = Cpu;
+
+    fn draw(
+        &mut self,
+        streamer: &mut Streamer<Cpu>,
+        id: TextureId,
+        camera: &Camera,
+    ) -> Result<Vec<u8>> {
+        let (frame, mut pixels) = (streamer.begin_frame()?, vec![[0; 4]; BYTES / 4]);
+        let rows = Mutex::new((0..).zip(pixels.chunks_mut(WIDTH as usize)));
+        let draw_rows = || {
+            for (y, row) in std::iter::from_fn(|| rows.lock().ok()?.next()) {
+                for (x, pixel) in (0..).zip(row) {
+                    *pixel = camera.shade(x, y, |lookup| frame.sample(id, lookup).color);
+                }
+            }
+        };
+        let cores = std::thread::available_parallelism()?.get();
+        std::thread::scope(|scope| (0..cores).for_each(|_| drop(scope.spawn(draw_rows))));
+        frame.finish()?;
+        Ok(pixels.into_flattened())
+    }
+}
+
+pub struct OnGpu {
+    stream: Arc<CudaStream>,
+    kernel: CudaFunction,
+    pixels: CudaSlice<u8>,
+    dense: Option<TextureObject>,
+}
+
+impl OnGpu {
+    pub fn new(stream: Arc<CudaStream>) -> Result<Self> {
+        let module = stream.context().load_module(Ptx::from_src(include_str!("globe.ptx")))?;
+        Ok(Self {
+            kernel: module.load_function("globe")?,
+            pixels: stream.alloc_zeros(BYTES)?,
+            dense: None,
+            stream,
+        })
+    }
+
+    /// From now on, draws from a plain dense copy of `source`, read without the streamer.
+    pub fn use_dense(&mut self, source: &dyn TileSource, sampler: &Sampler) -> Result<()> {
+        let (info, desc) = (source.info(), source.info().desc());
+        let is_whole = info
+            .stored_levels()
+            .iter()
+            .map(|level| level.extent)
+            .eq((0..desc.levels()).map(|l| desc.level_extent(l)));
+        if !is_whole || desc.format().channels() != Channels::Rgba {
+            return Err(
+                "--check needs a colour picture with all its levels, as `miptail bake` writes"
+                    .into(),
+            );
+        }
+        let array = Array::dense(self.stream.context(), desc)?;
+        for (level, stored) in (0..).zip(info.stored_levels()) {
+            let (size, tile) = (stored.extent, stored.tile.unwrap_or(stored.extent));
+            for [column, row, _] in Region::new(
+                0,
+                0,
+                size.width.div_ceil(tile.width),
+                size.height.div_ceil(tile.height),
+            )
+            .positions()
+            {
+                let (x, y) = (column * tile.width, row * tile.height);
+                let region = Region::new(
+                    x,
+                    y,
+                    tile.width.min(size.width - x),
+                    tile.height.min(size.height - y),
+                );
+                let mut texels = vec![0; desc.format().bytes_for(region.extent()) as usize];
+                source.read(level, region, &mut texels)?;
+                array.write(&self.stream, level, region, &texels)?;
+            }
+        }
+        self.dense =
+            Some(TextureObject::new(array.into(), &Sampling::like(sampler, desc.format()))?);
+        Ok(())
+    }
+}
+
+impl Renderer for OnGpu {
+    type Backend = Cuda;
+
+    fn draw(
+        &mut self,
+        streamer: &mut Streamer<Cuda>,
+        id: TextureId,
+        camera: &Camera,
+    ) -> Result<Vec<u8>> {
+        let frame = streamer.begin_frame(&self.stream)?;
+        let (textures, dense) =
+            (frame.textures(), self.dense.as_ref().map_or(0, TextureObject::handle));
+        let grid = LaunchConfig {
+            grid_dim: (WIDTH / 16, HEIGHT / 16, 1),
+            block_dim: (16, 16, 1),
+            shared_mem_bytes: 0,
+        };
+        let mut launch = self.stream.launch_builder(&self.kernel);
+        launch.arg(&textures).arg(&id).arg(&dense).arg(camera).arg(&mut self.pixels);
+        // SAFETY: these are the kernel's arguments, and there is a pixel for each thread.
+        unsafe { launch.launch(grid) }?;
+        frame.finish()?;
+        Ok(self.stream.clone_dtoh(&self.pixels)?)
+    }
+}
