@@ -111,27 +111,43 @@ MIPTAIL_FN void report_miss(const Textures& t, u64 report) {
     // So much is missing that this can wait for a later frame.
 }
 
-// Whether a tile is resident. Reports it if it is not, or if its use is due to be heard of.
-MIPTAIL_FN bool visit(const Textures& t, u32 slot, u32 level, u32 column, u32 row, u32 why) {
-    const u32 plane = 1u << 25 | slot << 5 | level;
-    const u32 low = row << 18 | column, high = plane << 4 | row >> 14;
-    u32 index = (column * 0xc13fa9a9u + row * 0x91e10da5u + plane * 0x9e3779b1u) >> t.cell_shift;
-    uint4 cell = __ldca(t.cells + index);
-    while (cell.x != low || cell.y != high) {
-        if (cell.y == 0) {
-            report_miss(t, (u64)(high | why << 30) << 32 | low);
-            return false;
-        }
-        index = (index + 1) & t.cell_mask;
+// The search for a tile in the table.
+struct Search {
+    u32 low, high, index;
+    uint4 cell;
+
+    __device__ __forceinline__ Search(const Textures& t, u32 slot, u32 level, u32 column, u32 row) {
+        const u32 plane = (1u << 25) + (slot << 5) + level;
+        low = (row << 18) + column, high = (plane << 4) + (row >> 14);
+        index = (column * 0xc13fa9a9u + row * 0x91e10da5u + plane * 0x9e3779b1u) >> t.cell_shift;
         cell = __ldca(t.cells + index);
     }
-    if (t.frame - cell.w >= t.period && elect(index)) {
-        u32* stamp = &t.cells[index].w;
-        if (*(volatile u32*)stamp != t.frame && atomicExch(stamp, t.frame) != t.frame) {
-            append(t, (u64)(high | (u32)USED << 30) << 32 | low);
+
+    __device__ __forceinline__ bool is_here() const { return cell.x == low && cell.y == high; }
+    __device__ __forceinline__ bool is_due(const Textures& t) const { return t.frame - cell.w >= t.period; }
+    __device__ __forceinline__ u64 report(u32 why) const { return (u64)(high | why << 30) << 32 | low; }
+
+    // Whether the tile is resident. If so, and its use is due to be heard of, reports it.
+    __device__ __forceinline__ bool finish(const Textures& t) {
+        if (is_here() && !is_due(t)) return true;
+        while (!is_here()) {
+            if (cell.y == 0) return false;
+            index = (index + 1) & t.cell_mask;
+            cell = __ldca(t.cells + index);
         }
+        u32* stamp = &t.cells[index].w;
+        if (is_due(t) && __ldcg(stamp) != t.frame && elect(index) && atomicExch(stamp, t.frame) != t.frame) {
+            append(t, report(USED));
+        }
+        return true;
     }
-    return true;
+};
+
+MIPTAIL_FN bool visit(const Textures& t, u32 slot, u32 level, u32 column, u32 row, u32 why) {
+    Search search(t, slot, level, column, row);
+    if (search.finish(t)) return true;
+    report_miss(t, search.report(why));
+    return false;
 }
 
 // A box that holds every texel that the hardware may read for one sample.
@@ -183,6 +199,32 @@ MIPTAIL_FN bool covers(const Textures& t, const Record& r, const Footprint& f, u
         j = y.first;
         if (S != VOLUME || k++ == z.last) return all;
     }
+}
+
+// The first and last tile of a footprint on one axis, which mean nothing unless it is inside the level.
+MIPTAIL_FN bool inner_span(const Record& r, int axis, u32 side, const Footprint& f, u32& first, u32& last) {
+    const float size = side, per_tile = __int_as_float((127 - r.tile_shift(axis)) << 23);
+    const float half = f.reach[axis] * size + f.pad;
+    const float low = f.center[axis] * size - half, high = f.center[axis] * size + half;
+    // Adding 2^23 and rounding down leaves the integer in the low bits, at several times a conversion's rate.
+    first = __float_as_uint(__fmaf_rd(low, per_tile, 8388608.0f)) - 0x4b000000u;
+    last = __float_as_uint(__fmaf_rd(high, per_tile, 8388608.0f)) - 0x4b000000u;
+    return low >= 0.0f && high < size;
+}
+
+// `covers` for nearly all samples: those away from the level's edges and the corners of tiles. It
+// reports no miss, and false only means that `covers` must decide.
+template <int S>
+MIPTAIL_FN bool plainly_covers(const Textures& t, const Record& r, const Footprint& f, u32 level) {
+    u32 left, right, top, bottom, row = S == LAYERED ? f.layer * r.row_stride() : 0;
+    bool is_plain = inner_span(r, 0, r.width >> level, f, left, right) & inner_span(r, 1, r.height >> level, f, top, bottom);
+    if (level >= r.tail_level()) {
+        level = TAIL, row = S == LAYERED ? r.tail_row(f.layer) : 0;
+        left = right = top = bottom = 0, is_plain = true;
+    }
+    if (!is_plain || !Search(t, r.slot, level, left, row + top).finish(t)) return false;
+    const u32 crossings = right - left + bottom - top;
+    return crossings == 0 || (crossings == 1 && Search(t, r.slot, level, right, row + bottom).finish(t));
 }
 
 // Brings a coordinate to a size at which we and the hardware round alike, without changing the
@@ -249,9 +291,12 @@ MIPTAIL_FN float4 settle(const Textures& t, const Record& r, Footprint f, float3
     const bool blends = r.filter() == TRILINEAR;
     const u32 first = fminf(fmaxf(blends ? low : low + 0.5f, 0.0f), tail);
     const u32 last = fminf(fmaxf(blends ? ceilf(high) : high + 0.5f, 0.0f), tail);
+    u32 next = first;
+#pragma unroll 1
+    while (S != VOLUME && next <= last && plainly_covers<S>(t, r, f, next)) next++;
     bool all = true;
 #pragma unroll 1
-    for (u32 l = first; l <= last; l++) all &= covers<S>(t, r, f, l, ASKED);
+    for (; next <= last; next++) all &= covers<S>(t, r, f, next, ASKED);
     if (all) return answer(expand(r, color), true, exact);
 
     f.reach[0] = f.reach[1] = 0.0f;

@@ -120,7 +120,7 @@ impl Device for Gpu {
     fn fill_ceiling(&mut self, _: &Noise, row: u32) -> Result<(f64, String)> {
         const TILES: u32 = 4096;
         let context = self.stream.context();
-        let memory = Arc::new(TileMemory::new(context, u64::from(TILES) << 16)?);
+        let memory = TileMemory::new(context, u64::from(TILES) << 16)?;
         let mapping = |tile: u32| Mapping {
             part: Part::Tiles {
                 level: 0,

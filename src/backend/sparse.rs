@@ -1,5 +1,6 @@
 //! Pages mapped into CUDA sparse arrays.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -93,7 +94,9 @@ impl Array for SparseArray {
 pub(super) struct SparseStore {
     context: Context,
     transfers: Transfers,
-    blocks: Vec<Option<Arc<TileMemory>>>,
+    blocks: Vec<Option<TileMemory>>,
+    /// The pages that copies may still be writing, by fence.
+    filling: VecDeque<(u64, Vec<Run>)>,
     reports: Reports,
     last_health_check: Instant,
 }
@@ -104,12 +107,13 @@ impl SparseStore {
             context: context.clone(),
             transfers: Transfers::new(context)?,
             blocks: Vec::new(),
+            filling: VecDeque::new(),
             reports,
             last_health_check: Instant::now(),
         })
     }
 
-    fn map(&mut self, array: &SparseArray, mut runs: &[Run], is_map: bool) -> Result<()> {
+    fn map(&self, array: &SparseArray, mut runs: &[Run], is_map: bool) -> Result<()> {
         let bytes = |pages: u32| u64::from(pages) * PAGE_BYTES as u64;
         let mapping = |run: &Run| Mapping {
             part: if run.tile.is_tail() {
@@ -167,10 +171,9 @@ impl Store for SparseStore {
     fn fill(&mut self, array: &Arc<dyn Array>, runs: &[Run], texels: &[Decoded]) -> Result<u64> {
         let (array, _entered) = (downcast::<SparseArray>(array)?, self.context.enter()?);
         for block in runs.iter().map(|run| run.page.block()) {
-            self.blocks.resize(self.blocks.len().max(block + 1), None);
+            self.blocks.resize_with(self.blocks.len().max(block + 1), || None);
             if self.blocks[block].is_none() {
-                self.blocks[block] =
-                    Some(TileMemory::new(self.context.cudarc(), BLOCK_BYTES)?.into());
+                self.blocks[block] = Some(TileMemory::new(self.context.cudarc(), BLOCK_BYTES)?);
             }
         }
         self.map(array, runs, true)?;
@@ -185,21 +188,30 @@ impl Store for SparseStore {
                 )?;
             }
         }
-        self.transfers.fence()
+        let fence = self.transfers.fence()?;
+        self.filling.push_back((fence, runs.to_vec()));
+        Ok(fence)
     }
 
     fn filled(&mut self) -> Result<u64> {
-        self.transfers.passed()
+        let passed = self.transfers.passed()?;
+        self.filling.retain(|(fence, _)| *fence > passed);
+        Ok(passed)
     }
 
     fn unmap(&mut self, array: &Arc<dyn Array>, runs: &[Run]) -> Result<()> {
+        let overlap = |a: &Run, b: &Run| a.page < b.page.plus(b.len) && b.page < a.page.plus(a.len);
+        let mut filling = self.filling.iter().flat_map(|(_, runs)| runs);
+        // Only a tile that was dropped on its way in.
+        if filling.any(|filling| runs.iter().any(|run| overlap(run, filling))) {
+            self.flush()?;
+        }
         self.map(downcast(array)?, runs, false)
     }
 
     fn flush(&mut self) -> Result<()> {
-        self.transfers.fence()?;
         self.transfers.stream().synchronize()?;
-        self.transfers.passed().map(drop)
+        self.filled().map(drop)
     }
 
     fn release(&mut self, block: usize) {

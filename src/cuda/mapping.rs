@@ -1,5 +1,6 @@
 //! Tile memory, and mapping it into sparse arrays.
 
+use std::mem::discriminant;
 use std::ops::Range;
 use std::ptr::null_mut;
 use std::sync::Arc;
@@ -75,30 +76,33 @@ pub struct Mapping<'a> {
     /// What to map or unmap.
     pub part: Part,
     /// Memory and an offset into it, or `None` to unmap.
-    pub to: Option<(&'a Arc<TileMemory>, u64)>,
+    pub to: Option<(&'a TileMemory, u64)>,
 }
 
 impl Array {
-    /// Maps or unmaps parts of a sparse array, in one driver call, and waits for `stream`.
+    /// Waits for `stream`, then maps or unmaps parts of a sparse array.
     ///
-    /// A call costs by the entry, and holds up other threads' launches while it lasts.
+    /// The driver charges by the entry, and holds up other threads' launches meanwhile.
     pub fn map(&self, stream: &Arc<CudaStream>, mappings: &[Mapping]) -> Result<()> {
         let stream = Stream::of_host(&self.context, stream)?;
-        // SAFETY: the stream is drained before anything can go.
-        unsafe { self.start_map(&stream, mappings) }?;
-        stream.synchronize()
+        stream.synchronize()?;
+        self.map_on_idle(&stream, mappings)
     }
 
-    /// # Safety
-    /// The array and the memory must stay until the stream has passed the call.
-    pub(super) unsafe fn start_map(&self, stream: &Stream, mappings: &[Mapping]) -> Result<()> {
+    /// On a busy stream the driver would put the work off to a thread of its own, which can crash.
+    pub(super) fn map_on_idle(&self, stream: &Stream, mappings: &[Mapping]) -> Result<()> {
         require!(self.sparse_properties().is_some(), "a dense array cannot be mapped");
-        let mut entries: Vec<_> = mappings.iter().map(|mapping| entry(self, mapping)).collect();
-        let count = u32::try_from(entries.len()).map_err(Error::other)?;
-        // SAFETY: the driver copies and range-checks the entries, and the caller keeps their handles.
-        unsafe {
-            driver!(self.context, cuMemMapArrayAsync(entries.as_mut_ptr(), count, stream.raw()))
+        // A tail that follows tiles in one call is left unmapped, and the call succeeds.
+        for mappings in mappings.chunk_by(|a, b| discriminant(&a.part) == discriminant(&b.part)) {
+            let mut entries: Vec<_> = mappings.iter().map(|mapping| entry(self, mapping)).collect();
+            let count = u32::try_from(entries.len()).map_err(Error::other)?;
+            // SAFETY: the driver range-checks the entries, which outlive the work, as their handles do.
+            unsafe {
+                driver!(self.context, cuMemMapArrayAsync(entries.as_mut_ptr(), count, stream.raw()))
+            }?;
+            stream.synchronize()?;
         }
+        Ok(())
     }
 }
 

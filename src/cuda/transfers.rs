@@ -1,4 +1,4 @@
-//! Mapping and filling sparse arrays, on a stream that keeps what its work needs alive.
+//! Mapping and filling sparse arrays. What a copy needs is kept alive until it is done.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -13,6 +13,8 @@ type Kept = Vec<Arc<dyn Send + Sync>>;
 
 pub(crate) struct Transfers {
     stream: Stream,
+    /// For mappings, which so never queue behind a copy.
+    idle: Stream,
     /// What the work since the last fence uses.
     current: Kept,
     fenced: VecDeque<(Event, Kept)>,
@@ -25,6 +27,7 @@ impl Transfers {
         let stream = Stream::new(context)?;
         Ok(Self {
             stream,
+            idle: Stream::new(context)?,
             current: Vec::new(),
             fenced: VecDeque::new(),
             spare_events: Vec::new(),
@@ -36,11 +39,9 @@ impl Transfers {
         &self.stream
     }
 
-    pub fn map(&mut self, array: &Arc<Array>, mappings: &[Mapping]) -> Result<()> {
-        self.current.push(array.clone());
-        self.current.extend(mappings.iter().filter_map(|mapping| Some(mapping.to?.0.clone() as _)));
-        // SAFETY: all are kept until a fence after this has passed.
-        unsafe { array.start_map(&self.stream, mappings) }
+    /// Done when it returns. It does not wait for copies.
+    pub fn map(&self, array: &Array, mappings: &[Mapping]) -> Result<()> {
+        array.map_on_idle(&self.idle, mappings)
     }
 
     pub fn write<B: AsRef<[u8]> + Send + Sync + 'static>(

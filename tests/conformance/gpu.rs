@@ -138,7 +138,7 @@ fn the_software_sampler_is_within_its_stated_bounds_of_the_hardware() {
     let (dense, mut streamer) = (Cuda::dense(source), Cpu::streamer(32));
     // Anisotropy 0 stands for a given level. Each has a limit on the mean error and on the largest.
     for (anisotropy, mean_limit, limit) in
-        [(0, 0.002, 0.01), (1, 0.02, 0.2), (4, 0.06, 0.5), (16, 0.06, 0.5)]
+        [(0, 0.001, 0.006), (1, 0.02, 0.15), (4, 0.02, 0.15), (16, 0.02, 0.15)]
     {
         for mode in [Address::Wrap, Address::Clamp, Address::Mirror, Address::Border] {
             let query = |_| match near_an_edge(&source.desc, rng.u32(..24) as f32 / 4.0, 20.0, rng)
