@@ -72,7 +72,8 @@ MIPTAIL_FN bool find_record(const Textures& t, TextureId id, Record& r) {
     r.handle = (u64)a.y << 32 | a.x;
     r.bits = a.w;
     r.width = b.x, r.height = b.y, r.depth = b.z, r.rows = b.w;
-    return a.z == id && id != 0;
+    // An empty record has no width. Testing that also keeps the two loads together.
+    return (a.z == id) & (b.x != 0);
 }
 
 // True for one of the threads of a warp that have the same value.
@@ -201,30 +202,57 @@ MIPTAIL_FN bool covers(const Textures& t, const Record& r, const Footprint& f, u
     }
 }
 
-// The first and last tile of a footprint on one axis, which mean nothing unless it is inside the level.
-MIPTAIL_FN bool inner_span(const Record& r, int axis, u32 side, const Footprint& f, u32& first, u32& last) {
-    const float size = side, per_tile = __int_as_float((127 - r.tile_shift(axis)) << 23);
-    const float half = f.reach[axis] * size + f.pad;
-    const float low = f.center[axis] * size - half, high = f.center[axis] * size + half;
-    // Adding 2^23 and rounding down leaves the integer in the low bits, at several times a conversion's rate.
-    first = __float_as_uint(__fmaf_rd(low, per_tile, 8388608.0f)) - 0x4b000000u;
-    last = __float_as_uint(__fmaf_rd(high, per_tile, 8388608.0f)) - 0x4b000000u;
-    return low >= 0.0f && high < size;
+// Rounds a positive number down, on the multiplier rather than on the far slower converter: the bits
+// of a subnormal float are an integer.
+MIPTAIL_FN u32 whole(float x) {
+    asm("mul.rm.f32 %0, %0, 0f00000001;" : "+f"(x));
+    return __float_as_uint(x);
 }
 
-// `covers` for nearly all samples: those away from the level's edges and the corners of tiles. It
-// reports no miss, and false only means that `covers` must decide.
+MIPTAIL_FN float power_of_half(u32 exponent) { return __uint_as_float(0x3f800000u - exponent * 0x800000u); }
+
+// `covers` for levels `first` to `last`, and nearly all samples: those away from the level's edges and
+// the corners of tiles. It reports no miss, and false only means that `covers` must decide.
+//
+// Integer instructions run at half the rate of float ones, so this works in fractions of a tile.
 template <int S>
-MIPTAIL_FN bool plainly_covers(const Textures& t, const Record& r, const Footprint& f, u32 level) {
-    u32 left, right, top, bottom, row = S == LAYERED ? f.layer * r.row_stride() : 0;
-    bool is_plain = inner_span(r, 0, r.width >> level, f, left, right) & inner_span(r, 1, r.height >> level, f, top, bottom);
-    if (level >= r.tail_level()) {
-        level = TAIL, row = S == LAYERED ? r.tail_row(f.layer) : 0;
-        left = right = top = bottom = 0, is_plain = true;
+MIPTAIL_FN bool plainly_covers(const Textures& t, const Record& r, const Footprint& f, u32 first, u32 last) {
+    if (last == r.tail_level()) {
+        if (!Search(t, r.slot, TAIL, 0, S == LAYERED ? r.tail_row(f.layer) : 0).finish(t)) return false;
+        if (first == last--) return true;
     }
-    if (!is_plain || !Search(t, r.slot, level, left, row + top).finish(t)) return false;
-    const u32 crossings = right - left + bottom - top;
-    return crossings == 0 || (crossings == 1 && Search(t, r.slot, level, right, row + bottom).finish(t));
+    // One texel more, since a level's size is rounded down and here it is not.
+    const float width = r.width, height = r.height, pad = f.pad + 1.0f, coarsest = power_of_half(last);
+    const float room_x = (0.5f - f.reach[0] - fabsf(f.center[0] - 0.5f)) * width;
+    const float room_y = (0.5f - f.reach[1] - fabsf(f.center[1] - 0.5f)) * height;
+    if (!(fminf(room_x, room_y) * coarsest > pad)) return false;
+
+    const float per_column = power_of_half(r.tile_shift(0)), per_row = power_of_half(r.tile_shift(1));
+    const float pad_x = pad * per_column, pad_y = pad * per_row, scale = power_of_half(first);
+    const float columns = width * per_column * scale, rows = height * per_row * scale;
+    const float x0 = (f.center[0] - f.reach[0]) * columns, x1 = (f.center[0] + f.reach[0]) * columns;
+    const float y0 = (f.center[1] - f.reach[1]) * rows, y1 = (f.center[1] + f.reach[1]) * rows;
+    const u32 row = S == LAYERED ? f.layer * r.row_stride() : 0;
+    // A footprint that crosses at most one edge lies in the tiles of its first and last corner.
+    const auto is_covered = [&](u32 level, float scale, bool may_search) {
+        const u32 left = whole(x0 * scale - pad_x), top = whole(y0 * scale - pad_y);
+        const u32 right = whole(x1 * scale + pad_x), bottom = whole(y1 * scale + pad_y);
+        Search a(t, r.slot, level, left, row + top), b(t, r.slot, level, right, row + bottom);
+        const bool is_no_corner = right + bottom - left - top < 2;
+        if (may_search) return is_no_corner && a.finish(t) && b.finish(t);
+        return bool(is_no_corner & a.is_here() & !a.is_due(t) & b.is_here() & !b.is_due(t));
+    };
+    // First without a branch, so that the loads overlap: most tiles are in their first cell, and not due.
+    bool all = is_covered(first, 1.0f, false);
+    if (last > first) all &= is_covered(first + 1, 0.5f, false);
+    // No sample spans more than three levels.
+    if (last > first + 1) all &= is_covered(first + 2, 0.25f, false);
+    if (all) return true;
+#pragma unroll 1
+    for (u32 level = first; level <= last; level++) {
+        if (!is_covered(level, power_of_half(level - first), true)) return false;
+    }
+    return true;
 }
 
 // Brings a coordinate to a size at which we and the hardware round alike, without changing the
@@ -241,10 +269,12 @@ MIPTAIL_FN float tame(float& u, u32 address) {
 
 template <int S>
 MIPTAIL_FN Footprint footprint(const Record& r, float3& p, u32 layer) {
-    Footprint f = {};
-    f.center[0] = tame(p.x, r.address(0));
-    f.center[1] = tame(p.y, r.address(1));
-    if (S == VOLUME) f.center[2] = tame(p.z, r.address(2));
+    Footprint f = {{p.x, p.y, p.z}};
+    if ((__saturatef(p.x) != p.x) | (__saturatef(p.y) != p.y) | (S == VOLUME && __saturatef(p.z) != p.z)) {
+        f.center[0] = tame(p.x, r.address(0));
+        f.center[1] = tame(p.y, r.address(1));
+        if (S == VOLUME) f.center[2] = tame(p.z, r.address(2));
+    }
     // A sixteenth of a texel is far more than either side's rounding.
     f.pad = r.filter() == POINT ? 0.0625f : 0.5625f;
     if (S == LAYERED) f.layer = min(layer, r.depth - 1);
@@ -264,6 +294,16 @@ MIPTAIL_FN float4 hardware_grad(u64 handle, float3 p, u32 layer, float3 dx, floa
     if (S == FLAT) return tex2DGrad<float4>(handle, p.x, p.y, dx2, dy2);
     if (S == LAYERED) return tex2DLayeredGrad<float4>(handle, p.x, p.y, layer, dx2, dy2);
     return tex3DGrad<float4>(handle, p.x, p.y, p.z, make_float4(dx.x, dx.y, dx.z, 0), make_float4(dy.x, dy.y, dy.z, 0));
+}
+
+MIPTAIL_FN float rough_sqrt(float x) {
+    asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+MIPTAIL_FN float rough_log2(float x) {
+    asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
 }
 
 MIPTAIL_FN float4 expand(const Record& r, float4 c) {
@@ -287,23 +327,21 @@ MIPTAIL_FN float4 nothing(bool* exact) { return answer(make_float4(0, 0, 0, 0), 
 template <int S>
 MIPTAIL_FN float4 settle(const Textures& t, const Record& r, Footprint f, float3 p, float4 color,
                          float low, float level, float high, bool* exact) {
-    const float tail = r.tail_level();
     const bool blends = r.filter() == TRILINEAR;
-    const u32 first = fminf(fmaxf(blends ? low : low + 0.5f, 0.0f), tail);
-    const u32 last = fminf(fmaxf(blends ? ceilf(high) : high + 0.5f, 0.0f), tail);
-    u32 next = first;
-#pragma unroll 1
-    while (S != VOLUME && next <= last && plainly_covers<S>(t, r, f, next)) next++;
+    // The hardware blends in steps of 1/256, so a smaller fraction does not reach the next level.
+    const u32 first = min(__float2uint_rd(low + (blends ? 0.0f : 0.5f)), r.tail_level());
+    const u32 last = min(__float2uint_rd(high + (blends ? 0.999f : 0.5f)), r.tail_level());
+    if (S != VOLUME && plainly_covers<S>(t, r, f, first, last)) return answer(expand(r, color), true, exact);
     bool all = true;
 #pragma unroll 1
-    for (; next <= last; next++) all &= covers<S>(t, r, f, next, ASKED);
+    for (u32 l = first; l <= last; l++) all &= covers<S>(t, r, f, l, ASKED);
     if (all) return answer(expand(r, color), true, exact);
 
     f.reach[0] = f.reach[1] = 0.0f;
 #pragma unroll 1
-    for (u32 l = fminf(fmaxf(blends ? level : level + 0.5f, 0.0f), tail); l <= r.tail_level(); l++) {
+    for (u32 l = min(__float2uint_rd(level + (blends ? 0.0f : 0.5f)), r.tail_level()); l <= r.tail_level(); l++) {
         if (covers<S>(t, r, f, l, l <= last ? ASKED : l == last + 1 ? PARENT : ANCESTOR)) {
-            const float from = l < r.tail_level() ? l : fmaxf(level, tail);
+            const float from = l < r.tail_level() ? l : fmaxf(level, l);
             return answer(expand(r, hardware_level<S>(r.handle, p, f.layer, from)), false, exact);
         }
     }
@@ -317,34 +355,36 @@ MIPTAIL_FN float4 sample(const Textures& t, TextureId id, float3 p, u32 layer, f
     if (!find_record(t, id, r) || r.shape() != S) return nothing(exact);
     Footprint f = footprint<S>(r, p, layer);
     float4 color = {};
-    float margin = 0.0f;
-    bool by_level = true;
-    level = GRADIENTS ? 31.0f : fminf(fmaxf(level, 0.0f), 31.0f);
     if (GRADIENTS) {
         // The axes of the ellipse that the two gradients span, squared, in texels.
         const float w = r.width, h = r.height, d = S == VOLUME ? r.depth : 0;
         const float3 a = {dx.x * w, dx.y * h, dx.z * d}, b = {dy.x * w, dy.y * h, dy.z * d};
         float aa = a.x * a.x + a.y * a.y, bb = b.x * b.x + b.y * b.y, ab = a.x * b.x + a.y * b.y;
         if (S == VOLUME) aa += a.z * a.z, bb += b.z * b.z, ab += a.z * b.z;
-        by_level = !(aa + bb < 1e18f);
-        if (!by_level) {
-            if (r.handle) color = hardware_grad<S>(r.handle, p, f.layer, dx, dy);
-            const float spread = (aa - bb) * (aa - bb) + 4.0f * ab * ab;
-            const float root = spread * rsqrtf(spread + 1e-30f);
-            float width = aa + bb + root;
-            if (r.anisotropy_log2()) {
-                width = fmaxf(aa + bb - root, width * __int_as_float((127 - 2 * r.anisotropy_log2()) << 23));
-                // Measured: the hardware reads up to 0.75 texels past 0.6 of the ellipse's extent.
-                f.reach[0] = 0.6f * sqrtf(dx.x * dx.x + dy.x * dy.x);
-                f.reach[1] = 0.6f * sqrtf(dx.y * dx.y + dy.y * dy.y);
-                f.pad = 1.5f;
-            }
-            level = 0.5f * __log2f(width) - 0.5f;
-            // Measured: the hardware's level is from 0.23 below this to 0.18 above it.
-            margin = 0.25f;
+        if (!(aa + bb < 1e17f)) {
+            // Far past the coarsest level of any texture.
+            dx = {64.0f, 64.0f, 64.0f}, dy = {64.0f, -64.0f, 0.0f};
+            aa = bb = 1e17f, ab = 0.0f;
         }
+        if (r.handle) color = hardware_grad<S>(r.handle, p, f.layer, dx, dy);
+        const float root = rough_sqrt((aa - bb) * (aa - bb) + 4.0f * ab * ab);
+        float width = aa + bb + root;
+        if (r.anisotropy_log2()) {
+            width = fmaxf(aa + bb - root, width * __int_as_float((127 - 2 * r.anisotropy_log2()) << 23));
+            // Measured: the hardware reads up to 0.75 texels past 0.6 of the ellipse's extent.
+            f.reach[0] = 0.6f * rough_sqrt(dx.x * dx.x + dy.x * dy.x);
+            f.reach[1] = 0.6f * rough_sqrt(dx.y * dx.y + dy.y * dy.y);
+            f.pad = 1.5f;
+        }
+        level = 0.5f * rough_log2(width) - 0.5f;
+    } else {
+        level = fminf(fmaxf(level, 0.0f), 31.0f);
+        // Rounded here, so that a tie cannot send the hardware to a level that was not checked.
+        if (r.filter() != TRILINEAR) level = floorf(level + 0.5f);
+        if (r.handle) color = hardware_level<S>(r.handle, p, f.layer, level);
     }
-    if (by_level && r.handle) color = hardware_level<S>(r.handle, p, f.layer, level);
+    // Measured: by gradients, the hardware's level is from 0.23 below ours to 0.18 above it.
+    const float margin = GRADIENTS ? 0.25f : 0.0f;
     return settle<S>(t, r, f, p, color, level - margin, level, level + margin, exact);
 }
 

@@ -141,6 +141,36 @@ fn info_and_levels_follow_the_picture_and_its_colour_space() {
 }
 
 #[test]
+fn alpha_is_premultiplied_in_exr_and_straight_in_png() {
+    let folder = tempfile::tempdir().unwrap();
+    let (folder, picture) =
+        (folder.path(), image::RgbaImage::from_pixel(2, 2, [255, 128, 0, 51].into()));
+    picture.save(folder.join("in.png")).unwrap();
+    succeed(folder, "extract in.png --backend cpu -o a.exr");
+    assert!(
+        (image::open(folder.join("a.exr")).unwrap().into_rgba32f()[(0, 0)][0] - 0.2).abs() < 1e-6
+    );
+    succeed(folder, "extract a.exr --backend cpu -o back.png");
+    assert!(image::open(folder.join("back.png")).unwrap().into_rgba8() == picture);
+}
+
+#[test]
+fn a_page_of_a_document_is_not_taken_for_a_level() {
+    let folder = tempfile::tempdir().unwrap();
+    let folder = folder.path();
+    RgbImage::new(64, 64).save(folder.join("in.png")).unwrap();
+    succeed(folder, "bake in.png a.tif");
+    let mut file = std::fs::read(folder.join("a.tif")).unwrap();
+    let reduced = b"\xfe\0\x04\0\x01\0\0\0\x01\0\0\0";
+    while let Some(tag) = file.windows(12).position(|bytes| bytes == reduced) {
+        file[tag + 8] = 2;
+    }
+    std::fs::write(folder.join("pages.tif"), file).unwrap();
+    let stored = |name| succeed(folder, &format!("info {name}")).matches("stored").count();
+    assert_eq!((stored("a.tif"), stored("pages.tif")), (7, 1));
+}
+
+#[test]
 fn failures_are_one_line_and_leave_the_old_output() {
     let folder = tempfile::tempdir().unwrap();
     let folder = folder.path();
@@ -161,6 +191,7 @@ fn failures_are_one_line_and_leave_the_old_output() {
         ("bake in.png good.tif --compression jpeg", "alpha"),
         ("bake in.png good.tif --quality 50", "--compression jpeg"),
         ("bake in.png in.png", "replace the input"),
+        ("bake in.png out.png", ".tif"),
         ("bake damaged.tif good.tif", "tile 0,0"),
         ("extract damaged.tif --backend cpu -o good.tif", "tile 0,0"),
         ("extract good.tif --level 10 -o a.png", "no level 10"),

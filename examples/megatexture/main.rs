@@ -35,7 +35,7 @@ struct Options {
     backend: Choice,
     #[arg(long, value_name = "N", default_value_t = 16)]
     budget_mib: u32,
-    #[arg(long, value_name = "N", default_value_t = 60, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "N", default_value_t = 48, value_parser = clap::value_parser!(u32).range(1..))]
     frames: u32,
     /// The last frame. The residency picture goes beside it
     #[arg(long, value_name = "FILE.png", default_value = "megatexture.png")]

@@ -141,7 +141,9 @@ impl Encoder {
             (tags::TILE_HEIGHT, long(TILE.height)),
             (tags::SAMPLE_FORMAT, Value::Shorts(vec![kind; per_texel])),
         ];
-        if encoding == Encoding::Unorm8 {
+        if self.desc.format.channels() == Channels::Rg {
+            all.push((tags::DESCRIPTION, Value::Text(tags::RG_NOTE)));
+        } else if encoding == Encoding::Unorm8 {
             all.push((tags::DESCRIPTION, Value::Text(tags::LINEAR_NOTE)));
         }
         if self.predictor != predictor::NONE {
@@ -149,7 +151,7 @@ impl Encoder {
         }
         if per_texel % 2 == 0 {
             let meaning = match (self.desc.format.channels(), self.desc.alpha) {
-                (Channels::Rg, _) | (Channels::Rgba, Alpha::Data) => extra_sample::DATA,
+                (Channels::Rg, _) | (_, Alpha::Data) => extra_sample::DATA,
                 (_, Alpha::Premultiplied) => extra_sample::PREMULTIPLIED,
                 _ => extra_sample::STRAIGHT,
             };

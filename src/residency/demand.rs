@@ -113,7 +113,7 @@ impl Residency {
     }
 
     pub(super) fn has_lapsed(&self, entry: &Entry) -> bool {
-        !entry.for_host && entry.asked + Feedback::PATIENCE <= self.completed
+        !entry.for_host && (entry.asked == 0 || entry.asked + Feedback::PATIENCE <= self.completed)
     }
 
     fn drop_lapsed(&mut self) {
@@ -186,7 +186,7 @@ impl Residency {
     }
 
     pub fn unpin(&mut self, tiles: &[Tile]) {
-        self.host_is_blocked = false;
+        (self.host_is_blocked, self.short) = (false, None);
         for &tile in tiles {
             let Some(entry) = self.entry_mut(tile) else { continue };
             entry.pins -= 1;
@@ -194,6 +194,9 @@ impl Residency {
                 if matches!(entry.state, State::Resident(_)) {
                     entry.held_for = 0;
                     self.recency.insert(tile, self.begun);
+                } else if !tile.is_tail() {
+                    // The request goes with the pin, and lapses like a frame's.
+                    entry.for_host = false;
                 }
                 self.pinned -= self.pages(tile);
             }

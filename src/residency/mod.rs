@@ -210,10 +210,12 @@ impl Residency {
         self.opens.retain(|&other| other != slot);
         self.textures[slot.index()] = None;
         (self.opens_blocked, self.host_is_blocked) = (None, false);
+        (self.short, self.failed) = (None, None);
     }
 
     /// Drops whatever shows `region` of level 0. What the host asked for is loaded again.
     pub fn invalidate(&mut self, slot: Slot, region: Region) {
+        self.failed = None;
         let Some(texture) = self.texture_mut(slot) else { return };
         if texture.array == Array::Failed {
             texture.array = Array::Closed;

@@ -1,20 +1,32 @@
 //! The bounded cache of decoded tiles, shared by all of a streamer's sources.
 //!
-//! A tile is made once however many threads ask for it. One larger than a quarter of the budget
-//! (an untiled picture, usually) goes to a temporary file, so that it is never decoded again.
+//! A tile is made once however many threads ask for it, and they share its failure too. One larger
+//! than a quarter of the budget (an untiled picture, usually) goes to a temporary file, so that it is
+//! never decoded again. So does a large one that has had to be decoded a second time.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use lru::LruCache;
 use parking_lot::{Condvar, Mutex};
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use super::spill::{Spill, Spilled};
-use crate::Result;
 use crate::texture::{Region, blit};
+use crate::{Error, Result};
 
 /// Roughly what the bookkeeping of one tile takes.
 const ENTRY_BYTES: u64 = 192;
+const LARGE_BYTES: u64 = 4 << 20;
+/// How long a tile's first and second failures stand: just under the waits between a load's attempts.
+/// The third stands for good.
+const FAILURE_LIFE: [Duration; 2] = [Duration::from_millis(8), Duration::from_millis(80)];
+
+struct Failure {
+    error: Error,
+    count: usize,
+    at: Instant,
+}
 
 /// A level that tiles can be had from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -61,6 +73,9 @@ struct State {
     spilled: FxHashMap<Key, Arc<Spilled>>,
     /// Tiles being made, and whether the result will still be worth keeping.
     making: FxHashMap<Key, bool>,
+    failures: FxHashMap<Key, Failure>,
+    /// Large tiles that have been in memory.
+    made_before: FxHashSet<Key>,
 }
 
 impl State {
@@ -124,6 +139,7 @@ impl TileCache {
         &self,
         key: Key,
         bytes: u64,
+        is_cancelled: impl Fn() -> bool,
         make: impl FnOnce(&mut [u8]) -> Result<()>,
     ) -> Result<Texels> {
         let mut state = self.state.lock();
@@ -131,13 +147,18 @@ impl TileCache {
             if let Some(texels) = state.find(&key) {
                 return Ok(texels);
             }
+            if let Some(Failure { error, count, at }) = state.failures.get(&key)
+                && FAILURE_LIFE.get(count - 1).is_none_or(|&life| at.elapsed() < life)
+            {
+                return Err(error.clone());
+            }
             if !state.making.contains_key(&key) {
                 break;
             }
             self.made.wait(&mut state);
         }
         state.making.insert(key, true);
-        let is_large = bytes > self.budget / 4;
+        let is_large = bytes > self.budget / 4 || state.made_before.contains(&key);
         // Reusing a buffer spares the page faults of a new one, which cost as much as decoding.
         let spare = if is_large { None } else { state.trim(self.budget - bytes - ENTRY_BYTES) };
         drop(state);
@@ -157,6 +178,16 @@ impl TileCache {
                 let shelf = state.shelf(key.plane);
                 shelf.tiles.put(key, texels.clone());
                 shelf.bytes += bytes + ENTRY_BYTES;
+                state.made_before.extend((bytes > LARGE_BYTES).then_some(key));
+                state.failures.remove(&key);
+            }
+            (Some(true), Err(error))
+                if matches!(key.plane, Plane::Stored(_)) && !is_cancelled() =>
+            {
+                let count = state.failures.get(&key).map_or(1, |failure| failure.count + 1);
+                state
+                    .failures
+                    .insert(key, Failure { error: error.clone(), count, at: Instant::now() });
             }
             (Some(true), Ok(Texels::Spilled(spilled))) => {
                 state.spilled.insert(key, spilled.clone());
@@ -192,6 +223,8 @@ impl TileCache {
             }
         }
         state.spilled.retain(|key, _| !stale(key));
+        state.failures.retain(|key, _| !stale(key));
+        state.made_before.retain(|key| !stale(key));
         state.making.iter_mut().for_each(|(key, keep)| *keep &= !stale(key));
     }
 }

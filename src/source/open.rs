@@ -12,8 +12,8 @@ use crate::texture::{ColorSpace, TextureDesc};
 
 /// Opens a picture with its own settings. Only its header is read now.
 ///
-/// A tiled TIFF is read tile by tile. Anything else that the `image` crate reads is decoded whole,
-/// once, when it is first sampled.
+/// A tiled TIFF is read tile by tile. Anything else that the `image` crate reads is decoded whole
+/// when it is first sampled.
 pub fn open(path: impl AsRef<Path>) -> Result<Arc<dyn TileSource>> {
     OpenOptions::new().open(path)
 }
@@ -40,8 +40,8 @@ impl OpenOptions {
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Arc<dyn TileSource>> {
         let file = Arc::new(LazyFile::new(path.as_ref())?);
         let source: Arc<dyn TileSource> = match Tiff::open(&file, self)? {
-            Some(tiff) => Arc::new(tiff),
-            None => Arc::new(Picture::open(file.clone(), self)?),
+            Some(tiff) => tiff,
+            None => Arc::new(Picture::open(file.clone(), self, None)?),
         };
         source.info().validate().map_err(|error| file.error(error))?;
         file.release();

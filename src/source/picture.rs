@@ -16,7 +16,8 @@ pub(super) struct Picture {
 }
 
 impl Picture {
-    pub fn open(file: Arc<LazyFile>, options: &OpenOptions) -> Result<Self> {
+    /// `alpha` is what the file says that its alpha means, which the decoder does not pass on.
+    pub fn open(file: Arc<LazyFile>, options: &OpenOptions, alpha: Option<Alpha>) -> Result<Self> {
         let (decoder, container) = decoder(&file)?;
         let color = decoder.color_type();
         let channels = match color.channel_count() {
@@ -35,7 +36,7 @@ impl Picture {
         let alpha = match container {
             _ if !color.has_alpha() => Alpha::Opaque,
             ImageFormat::OpenExr => Alpha::Premultiplied,
-            _ => Alpha::Straight,
+            _ => alpha.unwrap_or(Alpha::Straight),
         };
         let (width, height) = decoder.dimensions();
         let desc =

@@ -158,10 +158,13 @@ impl Pyramid {
             let bytes = self.bytes(region);
             let cached = if keep || used < bytes || matches!(plane, Plane::Made(_)) {
                 self.has_cached.store(true, Relaxed);
-                Some(
-                    self.cache
-                        .get_or_make(key, bytes, |out| self.produce(plane, region, out, reading))?,
-                )
+                let cancelled = reading.cancelled;
+                Some(self.cache.get_or_make(
+                    key,
+                    bytes,
+                    || cancelled.load(Relaxed),
+                    |out| self.produce(plane, region, out, reading),
+                )?)
             } else {
                 self.cache.find(&key)
             };

@@ -71,7 +71,8 @@ impl<B: Backend> Streamer<B> {
     /// Starts to load a region of a level, and the texture's tail, ahead of other tiles.
     ///
     /// They stay at least until a frame that could read them has ended. A region that cannot fit
-    /// in the budget is refused.
+    /// in the budget is refused. A request does not lapse: ahead of a moving camera, use pins, whose
+    /// loads are withdrawn when they are dropped.
     pub fn request(&mut self, id: TextureId, level: u32, region: Region) -> Result<()> {
         self.shared.edit(|state| {
             let tiles = tiles_that_fit(state, "the region", id, level, region)?;

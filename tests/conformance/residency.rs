@@ -191,6 +191,51 @@ pub fn a_huge_untiled_picture_is_decoded_once<B: Rig>() {
     assert_eq!(reads.load(Relaxed), 1);
 }
 
+pub fn untiled_pictures_that_crowd_the_cache_are_decoded_at_most_twice<B: Rig>() {
+    let mut streamer = Streamer::new(B::backend(), config(64).host_cache(32 << 20)).unwrap();
+    let add = |seed| {
+        let (source, reads) = counted(square(1280, seed), 1280);
+        (streamer.add(source, Sampler::point()).unwrap(), seed, reads)
+    };
+    let pictures: Vec<_> = (0..8).map(add).collect();
+    for row in 0..6 {
+        for (id, seed, reads) in &pictures {
+            check(&mut streamer, *id, square(1280, *seed), Region::new(0, row, 2, 1));
+            assert!(reads.load(Relaxed) <= 2);
+        }
+    }
+}
+
+pub fn a_damaged_untiled_picture_is_tried_three_times_until_invalidated<B: Rig>() {
+    let (mut streamer, reads, source) =
+        (B::streamer(16), Arc::new(AtomicU32::new(0)), square(1024, 0));
+    let count = reads.clone();
+    let hook = hooked(source, move |_, _| {
+        if count.fetch_add(1, Relaxed) < 3 { Err(Error::other("damaged")) } else { Ok(()) }
+    });
+    let info = SourceInfo::new(source.desc).tiled(source.desc.extent());
+    let id = streamer.add(Hooked { info, ..hook }, Sampler::point()).unwrap();
+    for row in 0..4 {
+        streamer.request(id, 0, Region::new(0, 128 * row, 1024, 128)).unwrap();
+        assert_eq!(streamer.wait(FOREVER).unwrap(), Waited::Failed);
+    }
+    assert_eq!((reads.load(Relaxed), streamer.take_errors().len()), (3, 1));
+    streamer.invalidate(id, source.desc.extent().into()).unwrap();
+    assert_eq!(streamer.wait(FOREVER).unwrap(), Waited::Resident);
+    check(&mut streamer, id, source, Region::new(0, 0, 8, 8));
+}
+
+pub fn a_dropped_pin_withdraws_its_loads<B: Rig>() {
+    let (mut streamer, gate) = (B::streamer(128), Arc::new(Gate::default()));
+    let held = gate.clone();
+    let source = hooked(square(4096, 0), move |level, region| held.pass(level, region));
+    let id = streamer.add(source, Sampler::point()).unwrap();
+    drop(streamer.pin(id, 0, Region::new(0, 0, 4096, 4096)).unwrap());
+    gate.open();
+    assert_eq!(streamer.wait(FOREVER).unwrap(), Waited::Resident);
+    assert!(streamer.stats().tiles.loads <= 6 * 16, "more than the workers had been given");
+}
+
 pub fn a_stored_tile_is_decoded_once_however_many_ask<B: Rig>() {
     let mut streamer = B::streamer(64);
     let (source, reads) = counted(square(1920, 0), 240);

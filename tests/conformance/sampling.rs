@@ -87,7 +87,7 @@ fn compare_by_level<B: Rig>(
                     let fraction = if filter == Filter::Point {
                         0.0
                     } else {
-                        [0.0, 0.25, 0.75][rng.usize(..3)]
+                        [0.0, 0.0, 0.0005, 0.25, 0.499, 0.5, 0.9999][rng.usize(..7)]
                     };
                     let levels = [2, source.desc.levels() + 1][rng.usize(..2)];
                     near_an_edge(&source.desc, rng.u32(..levels) as f32 + fraction, 1.5, rng)

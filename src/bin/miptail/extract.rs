@@ -30,7 +30,7 @@ pub struct Arguments {
     /// `auto` takes the GPU if there is one that can hold the picture
     #[arg(long, value_enum, value_name = "B", default_value_t = Choice::Auto)]
     backend: Choice,
-    /// Write the stored values. Otherwise sRGB becomes linear for EXR, and floats become sRGB for PNG
+    /// Write the stored values. Otherwise colour and alpha are converted to what the output expects
     #[arg(long)]
     raw: bool,
     /// A .png, .tif or .exr file
@@ -116,6 +116,8 @@ struct Picture {
     region: Region,
     color: ExtendedColorType,
     to_srgb: bool,
+    /// Colour is multiplied by alpha to this power, since only EXR is premultiplied.
+    alpha_power: i32,
     /// Words, so that the bytes are aligned for any sample.
     words: Vec<u32>,
     len: usize,
@@ -143,7 +145,12 @@ impl Picture {
         })?;
         words.resize(count, 0);
         let to_srgb = is_float && container == ImageFormat::Png && !raw;
-        Ok(Self { region, color, to_srgb, words, len: bytes as usize, backend: "" })
+        let alpha_power = match (desc.alpha(), container == ImageFormat::OpenExr) {
+            (Alpha::Straight, true) if !raw => 1,
+            (Alpha::Premultiplied, false) if !raw => -1,
+            _ => 0,
+        };
+        Ok(Self { region, color, to_srgb, alpha_power, words, len: bytes as usize, backend: "" })
     }
 
     fn read<B: Backend>(
@@ -159,6 +166,10 @@ impl Picture {
         while y < bottom {
             let height = (BAND - y % BAND).min(bottom - y);
             for mut color in streamer.read(id, level, Region { y, height, ..self.region })? {
+                if self.alpha_power > 0 || self.alpha_power < 0 && color[3] > 0.0 {
+                    let factor = color[3].powi(self.alpha_power);
+                    color[..3].iter_mut().for_each(|value| *value *= factor);
+                }
                 if self.to_srgb {
                     let curve = |v: f32| {
                         if v <= 0.0031308 { 12.92 * v } else { 1.055 * v.powf(1.0 / 2.4) - 0.055 }

@@ -85,6 +85,13 @@ fn run(command: Command) -> Result<()> {
                 (Method::Zstd, _) => Compression::Zstd,
             };
             check_distinct(&input, &output)?;
+            if image::ImageFormat::from_path(&output)
+                .is_ok_and(|named| named != image::ImageFormat::Tiff)
+            {
+                return Err(
+                    format!("{}: the output is a TIFF, so name it .tif", output.display()).into()
+                );
+            }
             bake(open(&input, linear)?, &output, compression)
         }
         Command::Info { file, json } => info(&file, json),

@@ -10,10 +10,10 @@ use std::sync::Arc;
 use codec::Components;
 use directory::{Container, Directory, Field};
 use predictor::Samples;
-use tags::{compression, extra_sample, photometric, sample_format};
+use tags::{compression, extra_sample, photometric, sample_format, subfile};
 
 use super::file::LazyFile;
-use super::picture::add_alpha;
+use super::picture::{Picture, add_alpha};
 use super::{OpenOptions, SourceInfo, StoredLevel, TileSource, zeroed};
 use crate::Result;
 use crate::texture::{
@@ -43,17 +43,24 @@ struct Level {
 }
 
 impl Tiff {
-    /// `None` if the file is not a tiled TIFF of a kind that is read here.
-    pub fn open(file: &Arc<LazyFile>, options: &OpenOptions) -> Result<Option<Self>> {
+    /// `None` if the file is no TIFF. One that is not read tile by tile here is decoded whole.
+    pub fn open(
+        file: &Arc<LazyFile>,
+        options: &OpenOptions,
+    ) -> Result<Option<Arc<dyn TileSource>>> {
         let Some(container) = Container::new(file)? else { return Ok(None) };
         let directories = container.directories()?;
-        let Some(first) = Level::parse(file, &directories[0])? else { return Ok(None) };
+        let Some(first) = Level::parse(file, &directories[0])? else {
+            return Ok(Some(Arc::new(whole(file, &directories[0], options)?)));
+        };
         let mut desc = first.desc;
         let mut levels = vec![first];
         for directory in &directories[1..] {
             let finer = levels[levels.len() - 1].desc.extent;
-            levels
-                .extend(Level::parse(file, directory)?.filter(|level| level.reduces(&desc, finer)));
+            let kind = directory.value_or(tags::SUBFILE_TYPE, 0)?;
+            levels.extend(
+                Level::parse(file, directory)?.filter(|level| level.reduces(kind, &desc, finer)),
+            );
         }
         if directories[0].bytes(tags::DESCRIPTION)?.starts_with(tags::LINEAR_NOTE.as_bytes()) {
             desc.format = desc.format.with_color_space(ColorSpace::Linear);
@@ -61,8 +68,33 @@ impl Tiff {
         let stored =
             levels.iter().map(|level| StoredLevel::new(level.desc.extent, Some(level.tile)));
         let info = SourceInfo::with_levels(options.apply(desc), stored);
-        Ok(Some(Self { container, info, levels }))
+        Ok(Some(Arc::new(Self { container, info, levels })))
     }
+}
+
+/// Hands a TIFF to the `image` crate, unless that is known to fail only after reading it all.
+fn whole(file: &Arc<LazyFile>, directory: &Directory, options: &OpenOptions) -> Result<Picture> {
+    const WAY_OUT: &str = "convert it to a chunky TIFF with deflate, LZW, zstd or JPEG";
+    if directory.field(tags::TILE_WIDTH).is_some() {
+        let method = directory.value_or(tags::COMPRESSION, compression::NONE)?;
+        if !codec::is_supported(method) && method != compression::PACKBITS {
+            return Err(file.error(format!("TIFF compression {method} cannot be read: {WAY_OUT}")));
+        } else if directory.value_or(tags::PLANAR, 1)? != 1
+            && directory.value_or(tags::SAMPLES_PER_PIXEL, 1)? > 1
+        {
+            return Err(file.error(format!("tiles in separate planes cannot be read: {WAY_OUT}")));
+        }
+    }
+    Picture::open(file.clone(), options, Some(alpha(directory)?))
+}
+
+/// What a last, extra sample means.
+fn alpha(directory: &Directory) -> Result<Alpha> {
+    Ok(match directory.value_or(tags::EXTRA_SAMPLES, extra_sample::STRAIGHT)? {
+        extra_sample::DATA => Alpha::Data,
+        extra_sample::PREMULTIPLIED => Alpha::Premultiplied,
+        _ => Alpha::Straight,
+    })
 }
 
 impl Level {
@@ -84,15 +116,14 @@ impl Level {
             (sample_format::FLOAT, 32) => Encoding::F32,
             _ => return Ok(None),
         };
-        let alpha = match get(tags::EXTRA_SAMPLES, extra_sample::STRAIGHT)? {
-            _ if per_texel % 2 == 1 => Alpha::Opaque,
-            extra_sample::DATA => Alpha::Data,
-            extra_sample::PREMULTIPLIED => Alpha::Premultiplied,
-            _ => Alpha::Straight,
-        };
+        let alpha = if per_texel % 2 == 1 { Alpha::Opaque } else { alpha(directory)? };
         let (channels, components) = match (get(tags::PHOTOMETRIC, photometric::GREY)?, per_texel) {
             (photometric::GREY, 1) => (Channels::Grey, Components::Grey),
-            (photometric::GREY, 2) if alpha == Alpha::Data => (Channels::Rg, Components::Grey),
+            (photometric::GREY, 2)
+                if directory.bytes(tags::DESCRIPTION)?.starts_with(tags::RG_NOTE.as_bytes()) =>
+            {
+                (Channels::Rg, Components::Grey)
+            }
             (photometric::GREY, 2) => (Channels::GreyAlpha, Components::Grey),
             (photometric::RGB, 3 | 4) => (Channels::Rgba, Components::Rgb),
             (photometric::YCBCR, 3) if is_jpeg => (Channels::Rgba, Components::YCbCr),
@@ -131,11 +162,16 @@ impl Level {
     }
 
     /// Whether this is a smaller copy of the picture `full`, rather than some other page.
-    fn reduces(&self, full: &TextureDesc, finer: Extent) -> bool {
+    fn reduces(&self, kind: u64, full: &TextureDesc, finer: Extent) -> bool {
         let extent = self.desc.extent;
         let [width, height, full_width, full_height] =
             [extent.width, extent.height, full.extent.width, full.extent.height].map(u64::from);
-        self.desc.format == full.format
+        // Slides leave their levels unmarked, but those are whole fractions of the picture.
+        let (long, full_long) = (width.max(height), full_width.max(full_height));
+        let factor = (full_long + long / 2) / long;
+        let is_fraction = factor >= 2 && (full_long / factor).abs_diff(long) <= 1;
+        kind & subfile::MASK == 0 && (kind & subfile::REDUCED != 0 || kind & subfile::PAGE == 0 && is_fraction) &&
+self.desc.format == full.format
             && extent != finer
             && Region::from(extent).is_within(finer)
             // The same proportions, to within a texel on each side.

@@ -27,6 +27,7 @@ pub mod compression {
     pub const JPEG: u64 = 7;
     pub const DEFLATE: u64 = 8;
     pub const OLD_DEFLATE: u64 = 32946;
+    pub const PACKBITS: u64 = 32773;
     pub const ZSTD: u64 = 50000;
 }
 
@@ -47,5 +48,13 @@ pub mod sample_format {
     pub const FLOAT: u64 = 3;
 }
 
-/// TIFF has no tag for linear 8-bit values, so a baked file says it in its description.
+pub mod subfile {
+    pub const REDUCED: u64 = 1;
+    pub const PAGE: u64 = 2;
+    pub const MASK: u64 = 4;
+}
+
+/// TIFF has no tags for linear 8-bit values or for two channels of data, so a baked file says these
+/// in its description.
 pub const LINEAR_NOTE: &str = "colorspace=linear";
+pub const RG_NOTE: &str = "colorspace=linear channels=rg";
