@@ -2,6 +2,7 @@
 
 mod pages;
 mod sampler;
+mod texels;
 mod view;
 
 use crossbeam_channel::{Sender, unbounded};

@@ -1,19 +1,14 @@
 //! Filtering in software. Texel, bilinear, trilinear and anisotropic filters build on each other.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-
-use half::f16;
+use std::sync::atomic::AtomicU64;
 
 use super::pages::tail_offset;
+use super::texels::{Texel, Texels, mix};
 use super::view::View;
 use crate::backend::Record;
 use crate::texture::{
-    Address, Detail, Encoding, Filter, Format, Layout, Lookup, Sample, Sampler, Shape, TextureId,
-    Tile, Why, srgb,
+    Address, Detail, Filter, Format, Layout, Lookup, Sample, Sampler, Shape, TextureId, Tile, Why,
 };
-
-/// Stored channels, as linear floats.
-type Texel = [f32; 4];
 
 pub(super) struct Texture {
     pub id: TextureId,
@@ -23,7 +18,9 @@ pub(super) struct Texture {
     border: Texel,
     last_level: u32,
     tile_bits: [u32; 3],
-    linear: &'static [f32; 256],
+    /// Linear within a level, on two axes.
+    is_bilinear: bool,
+    texels: Texels,
 }
 
 /// A place in a texture. `f64` keeps the fraction of a texel in the widest.
@@ -41,11 +38,6 @@ struct Reader<'a> {
     tile: Tile,
     page: Option<&'a [AtomicU64]>,
     has_missed: bool,
-}
-
-#[inline(always)]
-fn mix(a: Texel, b: Texel, t: f32) -> Texel {
-    std::array::from_fn(|c| a[c] * (1.0 - t) + b[c] * t)
 }
 
 /// `floor` is a library call on plain x86-64.
@@ -90,7 +82,8 @@ impl Texture {
             border: sampler.border_texel(layout.desc.format),
             last_level: layout.desc.levels() - 1,
             tile_bits: layout.tile.axes().map(u32::trailing_zeros),
-            linear: &srgb::TABLES.linear,
+            is_bilinear: sampler.filter != Filter::Point && layout.desc.shape != Shape::Volume,
+            texels: Texels::new(sampler.view(layout.desc.format)),
         }
     }
 
@@ -119,15 +112,15 @@ impl Texture {
             _ => ((level + 0.5) as u32, 0.0),
         };
         let mut reader = self.reader(view);
-        let mut texel = reader.along(first, point, taps, step);
+        let mut texel = reader.along(first, &point, taps, step);
         if blend > 0.0 {
-            texel = mix(texel, reader.along(first + 1, point, taps, step), blend);
+            texel = mix(texel, reader.along(first + 1, &point, taps, step), blend);
         }
         if !reader.has_missed {
             return Sample { color: self.format.channels().expand(texel), exact: true };
         }
         self.fall_back(view, first, first + u32::from(blend > 0.0), |reader, level| {
-            reader.filter(level, point)
+            reader.filter_anywhere(level, point)
         })
     }
 
@@ -190,7 +183,7 @@ impl Texture {
         let (major, minor) = (0.5 * (aa + bb + root), 0.5 * (aa + bb - root));
         let ratio = self.sampler.anisotropy as f32;
         let width = minor.max(major / (ratio * ratio)).max(1.0);
-        let level = 0.5 * width.log2();
+        let level = if width > 1.0 { 0.5 * width.log2() } else { 0.0 };
         if major < 1.1 * width {
             return (level, 1, [0.0; 2]);
         }
@@ -204,34 +197,6 @@ impl Texture {
             / f64::from(taps - 1)
             / (axis[0] * axis[0] + axis[1] * axis[1]).sqrt();
         (level, taps, [0, 1].map(|i| axis[i] * spacing / f64::from(size[i])))
-    }
-
-    #[inline(always)]
-    fn decode(&self, page: &[AtomicU64], index: usize) -> Texel {
-        let offset = index * self.format.texel_bytes();
-        let word = page[offset / 8].load(Relaxed) >> (offset % 8 * 8);
-        let halves = || [0, 16, 32, 48].map(|shift| (word >> shift) as u16);
-        let unorm = || (word as u32).to_le_bytes().map(|byte| f32::from(byte) / 255.0);
-        // Channels that the format lacks come out as a neighbour's bytes, and are never used.
-        match self.format.encoding() {
-            Encoding::Unorm8 => unorm(),
-            Encoding::Srgb8 => {
-                let [r, g, b, _] =
-                    (word as u32).to_le_bytes().map(|byte| self.linear[usize::from(byte)]);
-                let [_, second, _, fourth] = unorm();
-                [r, if self.format.channels().count() == 2 { second } else { g }, b, fourth]
-            }
-            Encoding::Unorm16 => halves().map(|bits| f32::from(bits) / 65535.0),
-            Encoding::F16 => halves().map(|bits| f16::from_bits(bits).to_f32()),
-            Encoding::F32 => {
-                let next = if self.format.channels().count() == 4 {
-                    page[offset / 8 + 1].load(Relaxed)
-                } else {
-                    0
-                };
-                [word, word >> 32, next, next >> 32].map(|bits| f32::from_bits(bits as u32))
-            }
-        }
     }
 }
 
@@ -269,7 +234,7 @@ impl<'a> Reader<'a> {
 
     fn texel(&mut self, level: u32, position: [u32; 3]) -> Texel {
         self.locate(level, position)
-            .map_or([0.0; 4], |(page, index, _)| self.texture.decode(page, index))
+            .map_or([0.0; 4], |(page, index, _)| self.texture.texels.get(page, index))
     }
 
     /// The texel at a position that may be outside the level.
@@ -281,32 +246,39 @@ impl<'a> Reader<'a> {
         }
     }
 
-    #[inline(always)]
     fn bilinear(&mut self, level: u32, size: [u32; 3], at: [f64; 3], z: Option<u32>) -> Texel {
-        let (texture, x, y) = (self.texture, floor(at[0] - 0.5), floor(at[1] - 0.5));
+        let (x, y) = (floor(at[0] - 0.5), floor(at[1] - 0.5));
         let (fx, fy) = ((at[0] - 0.5 - x as f64) as f32, (at[1] - 0.5 - y as f64) as f32);
-        let has_next = |i: i64, axis: usize| {
-            (0..i64::from(size[axis]) - 1).contains(&i)
-                && (i + 1).trailing_zeros() < texture.tile_bits[axis]
-        };
-        let [a, b, c, d] = match z.filter(|_| has_next(x, 0) && has_next(y, 1)) {
-            Some(z) => match self.locate(level, [x as u32, y as u32, z]) {
-                Some((page, i, pitch)) => [
-                    texture.decode(page, i),
-                    texture.decode(page, i + 1),
-                    texture.decode(page, i + pitch),
-                    texture.decode(page, i + pitch + 1),
-                ],
-                None => return [0.0; 4],
-            },
-            None => [[x, y], [x + 1, y], [x, y + 1], [x + 1, y + 1]]
-                .map(|at| self.addressed(level, size, at, z)),
-        };
+        let corners = [[x, y], [x + 1, y], [x, y + 1], [x + 1, y + 1]];
+        let [a, b, c, d] = corners.map(|at| self.addressed(level, size, at, z));
         mix(mix(a, b, fx), mix(c, d, fx), fy)
     }
 
-    /// Filters within one level.
-    fn filter(&mut self, level: u32, Point { position, layer }: Point) -> Texel {
+    /// Filters within one level. Nearly all samples are bilinear, with four texels in one page.
+    #[inline(always)]
+    fn filter(&mut self, level: u32, point: &Point) -> Texel {
+        let Texture { layout, tile_bits, is_bilinear, texels, .. } = self.texture;
+        // The first texel, the fraction, and whether the next texel is in the same page.
+        let axis = |i: usize| {
+            let size = (layout.desc.extent.axes()[i] >> level).max(1);
+            let fixed = (point.position[i] * f64::from(size) * 65536.0) as i64 - 32768;
+            let first = fixed >> 16;
+            let has_next =
+                (first as u64) < u64::from(size - 1) && (first + 1).trailing_zeros() < tile_bits[i];
+            (first as u32, f32::from(fixed as u16) / 65536.0, has_next)
+        };
+        let ((x, fx, has_right), (y, fy, has_below)) = (axis(0), axis(1));
+        if !(*is_bilinear && has_right && has_below) {
+            return self.filter_anywhere(level, *point);
+        }
+        match self.locate(level, [x, y, point.layer]) {
+            Some((page, index, pitch)) => texels.blend(page, index, pitch, [fx, fy]),
+            None => [0.0; 4],
+        }
+    }
+
+    #[inline(never)]
+    fn filter_anywhere(&mut self, level: u32, Point { position, layer }: Point) -> Texel {
         let Texture { layout, sampler, .. } = self.texture;
         let size = layout.desc.level_extent(level).axes();
         let at: [f64; 3] = std::array::from_fn(|i| position[i] * f64::from(size[i]));
@@ -326,15 +298,17 @@ impl<'a> Reader<'a> {
 
     /// The mean of `taps` filtered points, `step` apart.
     #[inline(always)]
-    fn along(&mut self, level: u32, point: Point, taps: u32, step: [f64; 2]) -> Texel {
+    fn along(&mut self, level: u32, point: &Point, taps: u32, step: [f64; 2]) -> Texel {
         if taps == 1 {
             return self.filter(level, point);
         }
         let mut sum = [0.0; 4];
         for tap in 0..taps {
             let ([u, v, w], t) = (point.position, f64::from(tap) - 0.5 * f64::from(taps - 1));
-            let texel = self
-                .filter(level, Point { position: [u + t * step[0], v + t * step[1], w], ..point });
+            let texel = self.filter(
+                level,
+                &Point { position: [u + t * step[0], v + t * step[1], w], ..*point },
+            );
             sum = std::array::from_fn(|c| sum[c] + texel[c]);
         }
         sum.map(|channel| channel / taps as f32)

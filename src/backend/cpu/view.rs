@@ -99,7 +99,7 @@ impl View {
     }
 
     /// A resident tile's page. Reports the tile if it has none, or if its use is due to be heard of.
-    #[inline]
+    #[inline(always)]
     pub(super) fn visit(&self, tile: Tile, why: Why) -> Option<&[AtomicU64]> {
         let mut index = self.size.home(tile);
         loop {
@@ -109,7 +109,7 @@ impl View {
                 if frame.wrapping_sub(stamp.load(Relaxed)) >= self.period
                     && stamp.swap(frame, Relaxed) != frame
                 {
-                    self.uses.lock().push(Report::new(tile, Why::Used));
+                    self.note_use(tile);
                 }
                 return page_words(&self.blocks, cell.page);
             } else if *cell == Cell::EMPTY {
@@ -120,6 +120,12 @@ impl View {
         }
     }
 
+    #[cold]
+    fn note_use(&self, tile: Tile) {
+        self.uses.lock().push(Report::new(tile, Why::Used));
+    }
+
+    #[cold]
     fn miss(&self, report: Report) {
         let hash = report.0.wrapping_mul(0x9e37_79b9_7f4a_7c15);
         let recent = &self.recent[(hash >> (64 - RECENT_BITS)) as usize];

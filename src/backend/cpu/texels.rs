@@ -1,0 +1,132 @@
+//! Reading texels out of a page, with code made for each format.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use half::f16;
+
+use crate::texture::{Encoding, Format, srgb};
+
+/// Stored channels, as linear floats. Those that the format lacks hold anything.
+pub(super) type Texel = [f32; 4];
+
+type Words = [AtomicU64];
+type Table = [f32; 256];
+
+#[inline(always)]
+pub(super) fn mix(a: Texel, b: Texel, t: f32) -> Texel {
+    std::array::from_fn(|c| a[c] * (1.0 - t) + b[c] * t)
+}
+
+pub(super) struct Texels {
+    get: fn(&Table, &Words, usize) -> Texel,
+    blend: fn(&Table, &Words, usize, usize, [f32; 2]) -> Texel,
+    linear: &'static Table,
+}
+
+impl Texels {
+    pub fn new(format: Format) -> Self {
+        match format.channels().count() {
+            1 => Self::of_channels::<1>(format.encoding()),
+            2 => Self::of_channels::<2>(format.encoding()),
+            _ => Self::of_channels::<4>(format.encoding()),
+        }
+    }
+
+    fn of_channels<const N: usize>(encoding: Encoding) -> Self {
+        match encoding {
+            Encoding::Unorm8 => Self::of::<Unorm8, N>(),
+            Encoding::Srgb8 => Self::of::<Srgb8, N>(),
+            Encoding::Unorm16 => Self::of::<Unorm16, N>(),
+            Encoding::F16 => Self::of::<f16, N>(),
+            Encoding::F32 => Self::of::<f32, N>(),
+        }
+    }
+
+    fn of<C: Channel, const N: usize>() -> Self {
+        Self { get: get::<C, N>, blend: blend::<C, N>, linear: &srgb::TABLES.linear }
+    }
+
+    pub fn get(&self, page: &Words, index: usize) -> Texel {
+        (self.get)(self.linear, page, index)
+    }
+
+    /// Blends a texel with its neighbours to the right and below, in rows of `pitch` texels.
+    #[inline(always)]
+    pub fn blend(&self, page: &Words, index: usize, pitch: usize, fraction: [f32; 2]) -> Texel {
+        (self.blend)(self.linear, page, index, pitch, fraction)
+    }
+}
+
+#[inline(always)]
+fn get<C: Channel, const N: usize>(linear: &Table, page: &Words, index: usize) -> Texel {
+    let first = index * N * C::BYTES;
+    let low = page[first / 8].load(Relaxed) >> (first % 8 * 8);
+    let high = if N * C::BYTES > 8 { page[first / 8 + 1].load(Relaxed) } else { 0 };
+    let bits = u128::from(high) << 64 | u128::from(low);
+    let channel =
+        |c: usize| C::decode(linear, (bits >> (8 * C::BYTES * c)) as u32, c > 0 && c == N - 1);
+    [channel(0), channel(1 % N), channel(2 % N), channel(3 % N)]
+}
+
+fn blend<C: Channel, const N: usize>(
+    linear: &Table,
+    page: &Words,
+    index: usize,
+    pitch: usize,
+    [x, y]: [f32; 2],
+) -> Texel {
+    let row =
+        |index| mix(get::<C, N>(linear, page, index), get::<C, N>(linear, page, index + 1), x);
+    mix(row(index), row(index + pitch), y)
+}
+
+trait Channel {
+    const BYTES: usize;
+
+    /// From the low bits. `is_last` is for the last of several channels, which may be alpha.
+    fn decode(linear: &Table, bits: u32, is_last: bool) -> f32;
+}
+
+struct Unorm8;
+struct Srgb8;
+struct Unorm16;
+
+impl Channel for Unorm8 {
+    const BYTES: usize = 1;
+
+    fn decode(_: &Table, bits: u32, _: bool) -> f32 {
+        f32::from(bits as u8) / 255.0
+    }
+}
+
+impl Channel for Srgb8 {
+    const BYTES: usize = 1;
+
+    fn decode(linear: &Table, bits: u32, is_last: bool) -> f32 {
+        if is_last { Unorm8::decode(linear, bits, true) } else { linear[usize::from(bits as u8)] }
+    }
+}
+
+impl Channel for Unorm16 {
+    const BYTES: usize = 2;
+
+    fn decode(_: &Table, bits: u32, _: bool) -> f32 {
+        f32::from(bits as u16) / 65535.0
+    }
+}
+
+impl Channel for f16 {
+    const BYTES: usize = 2;
+
+    fn decode(_: &Table, bits: u32, _: bool) -> f32 {
+        f16::from_bits(bits as u16).to_f32()
+    }
+}
+
+impl Channel for f32 {
+    const BYTES: usize = 4;
+
+    fn decode(_: &Table, bits: u32, _: bool) -> f32 {
+        f32::from_bits(bits)
+    }
+}
