@@ -127,6 +127,10 @@ impl<T: Send + 'static> Loader<T> {
         self.threads.len()
     }
 
+    pub fn is_busy(&self) -> bool {
+        self.running > 0
+    }
+
     pub fn can_take(&self) -> bool {
         self.running < 2 * self.workers() && self.staging.has_free()
     }

@@ -21,6 +21,8 @@ use crate::{Error, Result};
 /// One fill takes loads until it has this many tiles or rows.
 const FILL_TILES: usize = 128;
 const FILL_ROWS: usize = 32;
+/// A small fill waits this long for loads still running, since a row costs less to map than its parts.
+const GATHER: Duration = Duration::from_micros(250);
 const RETIRE_BATCH: usize = 32;
 /// A device that is being waited for is polled without sleeping for this long, since the shortest
 /// sleep takes longer than a fill.
@@ -40,6 +42,8 @@ pub(super) struct Engine {
     filling: VecDeque<(u64, Vec<Load>)>,
     frames_done: u64,
     next_feedback: Instant,
+    /// When `ready` was last empty.
+    gathering_since: Instant,
 }
 
 impl Engine {
@@ -59,6 +63,7 @@ impl Engine {
             filling,
             frames_done: 0,
             next_feedback: Instant::now(),
+            gathering_since: Instant::now(),
         }
     }
 
@@ -110,9 +115,13 @@ impl Engine {
             (state.residency.next_retry(), state.residency.completed())
         };
         let mut limit = retry.map(|due| due.saturating_sub(self.shared.now()).max(SHORTEST_SLEEP));
-        let is_behind = completed < self.shared.table.lock().begun() || !self.filling.is_empty();
+        let is_behind = completed < self.shared.table.lock().begun()
+            || !self.filling.is_empty()
+            || !self.ready.is_empty();
         if self.store.needs_polling() {
-            let is_awaited = !self.filling.is_empty() || self.shared.waiters.load(Relaxed) > 0;
+            let is_awaited = !self.filling.is_empty()
+                || !self.ready.is_empty()
+                || self.shared.waiters.load(Relaxed) > 0;
             if is_awaited && idle < SPIN {
                 std::thread::yield_now();
                 return self.wakes.try_recv().is_ok();
@@ -159,6 +168,9 @@ impl Engine {
 
     fn collect(&mut self, state: &mut State) -> bool {
         let mut any = false;
+        if self.ready.is_empty() {
+            self.gathering_since = Instant::now();
+        }
         while let Some(Done { job: Job { ticket: load, pieces, .. }, result }) =
             self.loader.take_done()
         {
@@ -249,6 +261,15 @@ impl Engine {
 
     /// Starts to fill the pages of the oldest decoded loads, as far as they are of one texture.
     fn fill(&mut self, state: &mut MutexGuard<State>) -> Result<bool> {
+        let is_small =
+            self.ready.values().map(|(load, _)| load.tiles.len()).sum::<usize>() < FILL_TILES;
+        if is_small
+            && self.store.needs_polling()
+            && self.loader.is_busy()
+            && self.gathering_since.elapsed() < GATHER
+        {
+            return Ok(false);
+        }
         let (mut loads, mut texels) = (Vec::<Load>::new(), Vec::<Decoded>::new());
         let (mut pages, mut rows) = (0, 0);
         while let Some(next) =
