@@ -12,7 +12,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 NVRTC = "nvidia-cuda-nvrtc-cu12==12.0.140"
-OPTIONS = ["--gpu-architecture=compute_70", "--std=c++17", f"-I{ROOT / 'include'}"]
+OPTIONS = ["--std=c++17", f"-I{ROOT / 'include'}"]
 FOLDERS = ["src", "examples", "benches", "tests"]
 
 
@@ -38,7 +38,8 @@ def compile_ptx(nvrtc: ctypes.CDLL, source: Path) -> str:
     program = ctypes.c_void_p()
     name = source.name.encode()
     nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.read_bytes(), name, 0, None, None)
-    options = [option.encode() for option in [*OPTIONS, f"-I{source.parent}"]]
+    arch = 90 if source.stem.endswith("_sm90") else 70
+    options = [option.encode() for option in [*OPTIONS, f"--gpu-architecture=compute_{arch}"]]
     array = (ctypes.c_char_p * len(options))(*options)
     status = nvrtc.nvrtcCompileProgram(program, len(options), array)
     log = result(nvrtc, program, "ProgramLog").strip()

@@ -118,6 +118,17 @@ impl Context {
         }
     }
 
+    /// `version` is as the driver gives it: 12020 for CUDA 12.2.
+    pub(super) fn require_driver(&self, version: i32, capability: &str) -> Result<()> {
+        if check_version()? >= version {
+            return Ok(());
+        }
+        let (major, minor) = (version / 1000, version % 1000 / 10);
+        Err(Error::Unsupported(format!(
+            "this driver is older than CUDA {major}.{minor}, so it lacks {capability}"
+        )))
+    }
+
     /// This device, as a place for memory.
     pub(super) fn location(&self) -> sys::CUmemLocation {
         let words =

@@ -1,4 +1,4 @@
-//! Linear memory on the device, and pinned memory on the host.
+//! Pinned memory on the host.
 
 use std::ops::{Deref, DerefMut, Range};
 use std::ptr::null_mut;
@@ -8,66 +8,7 @@ use std::sync::atomic::AtomicU64;
 use cudarc::driver::sys;
 
 use super::context::{Context, Handle, driver};
-use super::stream::Stream;
 use crate::Result;
-
-/// Device memory that is allocated in a stream's order.
-pub(super) struct DeviceMemory {
-    context: Context,
-    pub address: sys::CUdeviceptr,
-    len: usize,
-}
-
-impl DeviceMemory {
-    pub fn zeroed(stream: &Stream, len: usize) -> Result<Self> {
-        let mut memory = Self { context: stream.context.clone(), address: 0, len };
-        // SAFETY: writes one address, and then only the `len` bytes there.
-        unsafe {
-            driver!(memory.context, cuMemAllocAsync(&mut memory.address, len, stream.raw()))?;
-            driver!(memory.context, cuMemsetD8Async(memory.address, 0, len, stream.raw()))?;
-        }
-        Ok(memory)
-    }
-
-    /// Frees it after the work now in `stream`.
-    pub fn free(mut self, stream: &Stream) -> Result<()> {
-        // SAFETY: the address is ours, and is forgotten here.
-        unsafe {
-            driver!(self.context, cuMemFreeAsync(std::mem::take(&mut self.address), stream.raw()))
-        }
-    }
-
-    /// Copies from the host. Memory that is not pinned has been read by the time this returns.
-    pub fn write(&self, stream: &Stream, bytes: &[u8]) -> Result<()> {
-        let len = bytes.len().min(self.len);
-        // SAFETY: both sides have `len` bytes, and the stream is drained before `bytes` can go.
-        unsafe {
-            driver!(
-                self.context,
-                cuMemcpyHtoDAsync_v2(self.address, bytes.as_ptr().cast(), len, stream.raw())
-            )
-        }?;
-        stream.synchronize()
-    }
-
-    pub fn read(&self, stream: &Stream, bytes: &mut [u8]) -> Result<()> {
-        let (len, host) = (bytes.len().min(self.len), bytes.as_mut_ptr().cast());
-        // SAFETY: both sides have `len` bytes, and the stream is drained before `bytes` is seen.
-        unsafe {
-            driver!(self.context, cuMemcpyDtoHAsync_v2(host, self.address, len, stream.raw()))
-        }?;
-        stream.synchronize()
-    }
-}
-
-impl Drop for DeviceMemory {
-    fn drop(&mut self) {
-        if self.address != 0 {
-            // SAFETY: the address is ours, and its owner has waited for the work that uses it.
-            let _ = unsafe { driver!(self.context, cuMemFree_v2(self.address)) };
-        }
-    }
-}
 
 /// Zeroed host memory that the device can copy from at the link's rate, and address directly.
 pub(crate) struct PinnedMemory {

@@ -7,8 +7,11 @@
 
 mod array;
 mod context;
+mod launch;
 mod mapping;
 mod memory;
+mod pool;
+mod sampling;
 mod stream;
 mod tables;
 mod texture;
@@ -17,12 +20,21 @@ mod transfers;
 pub use array::{Array, SparseProperties};
 pub(crate) use context::Context;
 pub use context::open;
+pub use launch::{
+    AccessWindow, Attribute, CachePolicy, ClusterScheduling, Launch, SyncDomain, SyncPolicy,
+    priority_range, set_sync_policy,
+};
 pub use mapping::{Mapping, Part, TileMemory};
 pub(crate) use memory::PinnedMemory;
+pub use pool::{
+    Allocation, ExportedMemory, Location, MemoryPool, PoolMemory, PoolProperties, PoolUsage,
+    SecurityAttributes, Sharing,
+};
+pub use sampling::{ReadMode, Sampling, View};
 pub(crate) use stream::{Event, Stream};
 pub use tables::Textures;
 pub(crate) use tables::{FrameEnd, ReportRing, Tables};
-pub use texture::{Sampling, TextureObject};
+pub use texture::{Resource, TextureObject};
 pub(crate) use transfers::Transfers;
 
 use crate::TextureId;

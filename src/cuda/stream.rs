@@ -12,11 +12,22 @@ use cudarc::driver::sys::{self, CUresult};
 use super::context::{Context, Handle, check, driver};
 use crate::Result;
 
+#[derive(Clone, Debug)]
 pub(crate) struct Stream {
     pub(super) context: Context,
+    owner: Owner,
+}
+
+#[derive(Clone, Debug)]
+enum Owner {
+    Host(Arc<CudaStream>),
+    Engine(Arc<OwnStream>),
+}
+
+#[derive(Debug)]
+struct OwnStream {
+    context: Context,
     raw: Handle<sys::CUstream_st>,
-    /// The host's stream, if this is one of those.
-    owner: Option<Arc<CudaStream>>,
 }
 
 fn is_done(call: &'static str, result: CUresult) -> Result<bool> {
@@ -33,20 +44,20 @@ impl Stream {
         let (mut raw, flags) = (null_mut(), sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32);
         // SAFETY: writes one handle.
         unsafe { driver!(context, cuStreamCreate(&mut raw, flags)) }?;
-        Ok(Self { context: context.clone(), raw: Handle(raw), owner: None })
+        let own = OwnStream { context: context.clone(), raw: Handle(raw) };
+        Ok(Self { context: context.clone(), owner: Owner::Engine(own.into()) })
     }
 
     pub fn of_host(context: &Context, stream: &Arc<CudaStream>) -> Result<Self> {
         context.check_same(stream.context())?;
-        Ok(Self {
-            context: context.clone(),
-            raw: Handle(stream.cu_stream()),
-            owner: Some(stream.clone()),
-        })
+        Ok(Self { context: context.clone(), owner: Owner::Host(stream.clone()) })
     }
 
     pub(super) fn raw(&self) -> sys::CUstream {
-        self.raw.0
+        match &self.owner {
+            Owner::Host(stream) => stream.cu_stream(),
+            Owner::Engine(stream) => stream.raw.0,
+        }
     }
 
     /// Whether work on the two is sure to run in the order given. The per-thread handle names a
@@ -74,12 +85,10 @@ impl Stream {
     }
 }
 
-impl Drop for Stream {
+impl Drop for OwnStream {
     fn drop(&mut self) {
-        if self.owner.is_none() {
-            // SAFETY: the handle is ours, and the driver lets queued work finish.
-            let _ = unsafe { driver!(self.context, cuStreamDestroy_v2(self.raw())) };
-        }
+        // SAFETY: the handle is ours, and the driver lets queued work finish.
+        let _ = unsafe { driver!(self.context, cuStreamDestroy_v2(self.raw.0)) };
     }
 }
 

@@ -8,10 +8,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use bytemuck::{Pod, Zeroable};
-use cudarc::driver::sys;
+use cudarc::driver::{LaunchConfig, sys};
 
 use super::context::{Context, Handle, driver};
-use super::memory::{DeviceMemory, SharedWords};
+use super::launch::{Attribute, RawAttribute, launch, priority_range};
+use super::memory::SharedWords;
+use super::pool::{MemoryPool, PoolMemory, PoolProperties};
 use super::stream::Stream;
 use crate::Result;
 use crate::error::require;
@@ -115,15 +117,19 @@ impl Drop for Module {
 
 /// The owner must wait for the streams that it has used before it drops this.
 pub(crate) struct Tables {
-    module: Module,
+    _module: Module,
     write_tables: Handle<sys::CUfunc_st>,
     end_frame: Handle<sys::CUfunc_st>,
     sample_lookups: Handle<sys::CUfunc_st>,
     read_region: Handle<sys::CUfunc_st>,
     ring: Arc<ReportRing>,
-    _feedback: DeviceMemory,
+    /// The engine's own, so that the host's default pool is never touched.
+    pool: MemoryPool,
+    /// The most urgent: a frame's start and end should not queue behind other streams' kernels.
+    priority: RawAttribute,
+    _feedback: PoolMemory,
     /// Records, then cells, in units of 16 bytes.
-    tables: Option<DeviceMemory>,
+    tables: Option<PoolMemory>,
     units: u32,
     view: Textures<'static>,
     frame: u64,
@@ -151,22 +157,25 @@ impl Tables {
                 .map(|()| Handle(kernel))
         };
         let ring = ReportRing(SharedWords::new(context, ReportRing::HEADER + report_capacity)?);
-        let feedback = DeviceMemory::zeroed(stream, Self::FIXED_BYTES as usize)?;
+        let pool = MemoryPool::new(context.cudarc(), &PoolProperties::default())?;
+        let feedback = pool.allocate_on(stream.clone(), Self::FIXED_BYTES as usize)?;
         stream.synchronize()?;
         Ok(Self {
             write_tables: kernel(c"write_tables")?,
             end_frame: kernel(c"end_frame")?,
             sample_lookups: kernel(c"sample_lookups")?,
             read_region: kernel(c"read_region")?,
-            module,
+            _module: module,
             view: Textures {
-                seen: feedback.address,
-                count: feedback.address + SEEN_BYTES as u64,
+                seen: feedback.address(),
+                count: feedback.address() + SEEN_BYTES as u64,
                 reports: ring.0.address + 8 * ReportRing::HEADER as u64,
                 report_mask: report_capacity as u32 - 1,
                 ..Textures::default()
             },
             ring: Arc::new(ring),
+            pool,
+            priority: Attribute::Priority(*priority_range(context.cudarc())?.start()).raw(),
             _feedback: feedback,
             tables: None,
             units: 0,
@@ -190,12 +199,14 @@ impl Tables {
     /// Replaces the tables with empty ones. `stream` must be behind every launch that reads them.
     pub fn reset(&mut self, stream: &Stream, records: u32, cells: u32) -> Result<()> {
         self.units = 0;
-        self.tables.take().map_or(Ok(()), |old| old.free(stream))?;
+        if let Some(mut old) = self.tables.take() {
+            old.move_to(stream.clone());
+        }
         let first_cell = records * Self::RECORD_UNITS;
         let address = self
             .tables
-            .insert(DeviceMemory::zeroed(stream, 16 * (first_cell + cells) as usize)?)
-            .address;
+            .insert(self.pool.allocate_on(stream.clone(), 16 * (first_cell + cells) as usize)?)
+            .address();
         self.units = first_cell + cells;
         self.view = Textures {
             records: address,
@@ -257,18 +268,18 @@ impl Tables {
             }
         });
         let raw: Vec<_> = raw.collect();
-        let input = DeviceMemory::zeroed(stream, size_of_val(&raw[..]))?;
-        input.write(stream, bytemuck::cast_slice(&raw))?;
+        let input = self.pool.allocate_on(stream.clone(), size_of_val(&raw[..]))?;
+        input.write(bytemuck::cast_slice(&raw))?;
+        let address = input.address();
         // SAFETY: the kernel takes these, and reads one lookup for each sample.
-        let samples = unsafe {
+        unsafe {
             self.gather(
                 stream,
                 &self.sample_lookups,
-                &[argument(&id), argument(&input.address)],
+                &[argument(&id), argument(&address)],
                 raw.len(),
             )
-        };
-        input.free(stream).and(samples)
+        }
     }
 
     /// Within a frame. Waits for `stream`.
@@ -298,14 +309,13 @@ impl Tables {
     ) -> Result<Vec<Sample>> {
         let count = u32::try_from(len).map_err(crate::Error::other)?;
         let mut raw = vec![RawSample::zeroed(); len];
-        let output = DeviceMemory::zeroed(stream, size_of_val(&raw[..]))?;
+        let output = self.pool.allocate_on(stream.clone(), size_of_val(&raw[..]))?;
+        let address = output.address();
         let mut all =
-            [&[argument(&self.view)], arguments, &[argument(&output.address), argument(&count)]]
-                .concat();
+            [&[argument(&self.view)], arguments, &[argument(&address), argument(&count)]].concat();
         // SAFETY: as the caller promises; the output has room for `count` samples.
         unsafe { self.launch(stream, kernel, count, &mut all) }?;
-        output.read(stream, bytemuck::cast_slice_mut(&mut raw))?;
-        output.free(stream)?;
+        output.read(bytemuck::cast_slice_mut(&mut raw))?;
         Ok(raw.iter().map(|raw| Sample { color: raw.color, exact: raw.exact != 0 }).collect())
     }
 
@@ -320,26 +330,9 @@ impl Tables {
         threads: u32,
         arguments: &mut [*mut c_void],
     ) -> Result<()> {
-        let (blocks, block, arguments) =
-            (threads.div_ceil(256), threads.min(256), arguments.as_mut_ptr());
+        let (grid_dim, block_dim) = ((threads.div_ceil(256), 1, 1), (threads.min(256), 1, 1));
+        let config = LaunchConfig { grid_dim, block_dim, shared_mem_bytes: 0 };
         // SAFETY: as the caller promises.
-        unsafe {
-            driver!(
-                self.module.context,
-                cuLaunchKernel(
-                    kernel.0,
-                    blocks,
-                    1,
-                    1,
-                    block,
-                    1,
-                    1,
-                    0,
-                    stream.raw(),
-                    arguments,
-                    null_mut()
-                )
-            )
-        }
+        unsafe { launch(stream, kernel.0, config, &mut [self.priority], arguments) }
     }
 }

@@ -95,6 +95,16 @@ impl Frame<'_, Cuda> {
         self.streamer.front.textures()
     }
 
+    /// Lends a texture's plain `cudaTextureObject_t` for this frame, or `None` if nothing of it has
+    /// been asked for.
+    ///
+    /// Reading through it requests nothing and keeps nothing. It is right only in regions that were
+    /// [requested](Streamer::request) or [pinned](Streamer::pin), and had loaded when the frame began.
+    pub fn texture_object(&self, id: TextureId) -> Result<Option<u64>> {
+        let state = self.streamer.shared.state.lock();
+        Ok(state.texture(id)?.bound.as_ref().map(|(binding, _)| binding.filtered))
+    }
+
     /// Lets another stream take part. It waits for what the frame's stream has queued so far, and
     /// that stream waits for it when the frame is finished.
     pub fn join(&mut self, stream: &Arc<CudaStream>) -> Result<()> {
