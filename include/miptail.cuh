@@ -62,6 +62,9 @@ struct Record {
     __device__ u32 row_stride() const { return rows >> 1; }
     __device__ u32 tail_row(u32 layer) const { return rows & 1 ? layer : 0; }
     __device__ u64 point_handle() const { return __ldg(reinterpret_cast<const u64*>(cells + 2)); }
+    // Filters like `handle`, but never blends levels. With `handle`, a thread at a whole level also reads
+    // the next one, with no weight, if a neighbouring thread blends.
+    __device__ u64 one_level_handle() const { return __ldg(reinterpret_cast<const u64*>(cells + 2) + 1); }
     __device__ float4 fallback() const { return __ldg(reinterpret_cast<const float4*>(cells + 3)); }
 };
 
@@ -319,30 +322,34 @@ MIPTAIL_FN float4 answer(float4 color, bool is_exact, bool* exact) {
 
 MIPTAIL_FN float4 nothing(bool* exact) { return answer(make_float4(0, 0, 0, 0), false, exact); }
 
-// Keeps `color`, which the hardware made from a level between `low` and `high`, if all that it may
-// have read is resident. Otherwise samples the finest resident level from `level` up.
+// Calls `fetch`, which has the hardware read from a level between `low` and `high`, if all that it may
+// read is resident. Otherwise samples the finest resident level from `level` up.
 //
-// Fetching before checking hides the check's latency. It is sound because the tables do not change
-// during a frame, and reading a page that is unmapped or half filled is harmless if it is not used.
-template <int S>
-MIPTAIL_FN float4 settle(const Textures& t, const Record& r, Footprint f, float3 p, float4 color,
+// Nothing may be fetched before it is checked, even to be thrown away: reading a tile while the driver
+// maps or unmaps it is an illegal address, which ends the whole context.
+template <int S, class Fetch>
+MIPTAIL_FN float4 settle(const Textures& t, const Record& r, Footprint f, float3 p, Fetch fetch,
                          float low, float level, float high, bool* exact) {
     const bool blends = r.filter() == TRILINEAR;
     // The hardware blends in steps of 1/256, so a smaller fraction does not reach the next level.
     const u32 first = min(__float2uint_rd(low + (blends ? 0.0f : 0.5f)), r.tail_level());
     const u32 last = min(__float2uint_rd(high + (blends ? 0.999f : 0.5f)), r.tail_level());
-    if (S != VOLUME && plainly_covers<S>(t, r, f, first, last)) return answer(expand(r, color), true, exact);
-    bool all = true;
+    bool all = S != VOLUME && plainly_covers<S>(t, r, f, first, last);
+    if (!all) {
+        all = true;
 #pragma unroll 1
-    for (u32 l = first; l <= last; l++) all &= covers<S>(t, r, f, l, ASKED);
-    if (all) return answer(expand(r, color), true, exact);
+        for (u32 l = first; l <= last; l++) all &= covers<S>(t, r, f, l, ASKED);
+    }
+    if (all && blends && first == last && first < r.tail_level()) return answer(expand(r, fetch(r.one_level_handle())), true, exact);
+    if (all) return answer(expand(r, fetch(r.handle)), true, exact);
 
     f.reach[0] = f.reach[1] = 0.0f;
 #pragma unroll 1
     for (u32 l = min(__float2uint_rd(level + (blends ? 0.0f : 0.5f)), r.tail_level()); l <= r.tail_level(); l++) {
         if (covers<S>(t, r, f, l, l <= last ? ASKED : l == last + 1 ? PARENT : ANCESTOR)) {
-            const float from = l < r.tail_level() ? l : fmaxf(level, l);
-            return answer(expand(r, hardware_level<S>(r.handle, p, f.layer, from)), false, exact);
+            const bool is_tail = l == r.tail_level();
+            const u64 handle = blends && !is_tail ? r.one_level_handle() : r.handle;
+            return answer(expand(r, hardware_level<S>(handle, p, f.layer, is_tail ? fmaxf(level, l) : l)), false, exact);
         }
     }
     return answer(r.fallback(), false, exact);
@@ -354,7 +361,6 @@ MIPTAIL_FN float4 sample(const Textures& t, TextureId id, float3 p, u32 layer, f
     Record r;
     if (!find_record(t, id, r) || r.shape() != S) return nothing(exact);
     Footprint f = footprint<S>(r, p, layer);
-    float4 color = {};
     if (GRADIENTS) {
         // The axes of the ellipse that the two gradients span, squared, in texels.
         const float w = r.width, h = r.height, d = S == VOLUME ? r.depth : 0;
@@ -366,7 +372,6 @@ MIPTAIL_FN float4 sample(const Textures& t, TextureId id, float3 p, u32 layer, f
             dx = {64.0f, 64.0f, 64.0f}, dy = {64.0f, -64.0f, 0.0f};
             aa = bb = 1e17f, ab = 0.0f;
         }
-        if (r.handle) color = hardware_grad<S>(r.handle, p, f.layer, dx, dy);
         const float root = rough_sqrt((aa - bb) * (aa - bb) + 4.0f * ab * ab);
         float width = aa + bb + root;
         if (r.anisotropy_log2()) {
@@ -381,11 +386,13 @@ MIPTAIL_FN float4 sample(const Textures& t, TextureId id, float3 p, u32 layer, f
         level = fminf(fmaxf(level, 0.0f), 31.0f);
         // Rounded here, so that a tie cannot send the hardware to a level that was not checked.
         if (r.filter() != TRILINEAR) level = floorf(level + 0.5f);
-        if (r.handle) color = hardware_level<S>(r.handle, p, f.layer, level);
     }
     // Measured: by gradients, the hardware's level is from 0.23 below ours to 0.18 above it.
     const float margin = GRADIENTS ? 0.25f : 0.0f;
-    return settle<S>(t, r, f, p, color, level - margin, level, level + margin, exact);
+    const auto fetch = [&](u64 handle) {
+        return GRADIENTS ? hardware_grad<S>(handle, p, f.layer, dx, dy) : hardware_level<S>(handle, p, f.layer, level);
+    };
+    return settle<S>(t, r, f, p, fetch, level - margin, level, level + margin, exact);
 }
 
 template <int S>
@@ -399,8 +406,8 @@ MIPTAIL_FN float4 fetch(const Textures& t, TextureId id, int3 texel, u32 level, 
     const float3 p = {(x + 0.5f) / w, (y + 0.5f) / h, (z + 0.5f) / d};
     const Footprint f = {{p.x, p.y, p.z}, {0.0f, 0.0f}, 0.0625f, (u32)z};
     r.handle = r.point_handle();
-    const float4 color = r.handle ? hardware_level<S>(r.handle, p, z, level) : float4{};
-    return settle<S>(t, r, f, p, color, level, level, level, exact);
+    r.bits &= ~(3u << 17);  // The filter is POINT.
+    return settle<S>(t, r, f, p, [&](u64 handle) { return hardware_level<S>(handle, p, z, level); }, level, level, level, exact);
 }
 
 MIPTAIL_FN float3 flat(float2 v) { return make_float3(v.x, v.y, 0.0f); }

@@ -200,7 +200,12 @@ fn encode(
             desc.extent.depth,
             layout.row_stride() << 1 | u32::from(per_layer),
         ],
-        [binding.point as u32, (binding.point >> 32) as u32, 0, 0],
+        [
+            binding.point as u32,
+            (binding.point >> 32) as u32,
+            binding.one_level as u32,
+            (binding.one_level >> 32) as u32,
+        ],
         sampler.fallback.map(f32::to_bits),
     ]
 }

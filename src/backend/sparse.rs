@@ -77,17 +77,16 @@ impl Array for SparseArray {
     fn bind(&self, sampler: &Sampler) -> Result<(Binding, Box<dyn Send>)> {
         let point =
             Sampler { filter: Filter::Point, anisotropy: 1, ..sampler.address(Address::Clamp) };
-        let object = |sampler| {
-            TextureObject::new(
-                self.array.clone(),
-                &Sampling::like(sampler, self.layout.desc.format),
-            )
-        };
-        let (filtered, point) = (object(sampler)?, object(&point)?);
-        Ok((
-            Binding { filtered: filtered.handle(), point: point.handle() },
-            Box::new((filtered, point)),
-        ))
+        let object = |sampling| TextureObject::new(self.array.clone(), &sampling);
+        let [filtered, point] =
+            [sampler, &point].map(|sampler| Sampling::like(sampler, self.layout.desc.format));
+        let objects = [
+            object(filtered)?,
+            object(point)?,
+            object(Sampling { blend_levels: false, ..filtered })?,
+        ];
+        let [filtered, point, one_level] = objects.each_ref().map(TextureObject::handle);
+        Ok((Binding { filtered, point, one_level }, Box::new(objects)))
     }
 }
 

@@ -22,6 +22,8 @@ impl Cell {
 pub(crate) struct Binding {
     pub filtered: u64,
     pub point: u64,
+    /// Filtered, but within the nearest level only.
+    pub one_level: u64,
 }
 
 /// All that a sampler needs to know about a texture.

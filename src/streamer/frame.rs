@@ -100,6 +100,7 @@ impl Frame<'_, Cuda> {
     ///
     /// Reading through it requests nothing and keeps nothing. It is right only in regions that were
     /// [requested](Streamer::request) or [pinned](Streamer::pin), and had loaded when the frame began.
+    /// Reading elsewhere can fault the context, if the tile there is being mapped or unmapped.
     pub fn texture_object(&self, id: TextureId) -> Result<Option<u64>> {
         let state = self.streamer.shared.state.lock();
         Ok(state.texture(id)?.bound.as_ref().map(|(binding, _)| binding.filtered))

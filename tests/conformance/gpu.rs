@@ -75,6 +75,38 @@ fn kernels_still_running_on_any_stream_keep_what_they_began_with() {
 
 #[test]
 #[ignore = "needs a GPU"]
+fn kernels_roam_while_the_tiles_around_them_are_mapped_and_unmapped() {
+    [Sampler::point(), Sampler::bilinear(), Sampler::trilinear(), Sampler::anisotropic(8)]
+        .into_iter()
+        .for_each(roam);
+}
+
+fn roam(sampler: Sampler) {
+    let stream = stream();
+    let (roam, mut exact) = (kernel(&stream, "roam"), stream.alloc_zeros::<u32>(1).unwrap());
+    let mut streamer = Streamer::new(Cuda::sparse(&stream).unwrap(), config(64)).unwrap();
+    let source = Procedural::new(TextureDesc::new(2000, 1400, Format::RGBA8), |_, _| [1.0; 4]);
+    let (id, mut rng) = (streamer.add(source, sampler).unwrap(), Rng::with_seed(4));
+    for _ in 0..600 {
+        let frame = streamer.begin_frame(&stream).unwrap();
+        let (textures, mut launch) = (frame.textures(), stream.launch_builder(&roam));
+        let grid =
+            LaunchConfig { grid_dim: (132, 1, 1), block_dim: (256, 1, 1), shared_mem_bytes: 0 };
+        // SAFETY: these are the kernel's arguments.
+        unsafe { launch.arg(&textures).arg(&id).arg(&3_000_000i64).arg(&mut exact).launch(grid) }
+            .unwrap();
+        frame.finish().unwrap();
+        streamer.invalidate(id, Region::new(rng.u32(..1700), rng.u32(..1100), 300, 300)).unwrap();
+        stream.synchronize().unwrap();
+    }
+    assert!(
+        stream.clone_dtoh(&exact).unwrap()[0] > 0 && streamer.stats().tiles.loads > 1000,
+        "{streamer:?}"
+    );
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn sizes_that_the_hardware_would_get_wrong_are_refused_and_the_largest_are_right() {
     let mut streamer = Cuda::streamer(64);
     for (width, height) in [(32768, 32768), (32769, 128), (1 << 20, 1 << 20)] {

@@ -27,6 +27,21 @@ extern "C" __global__ void dense(cudaTextureObject_t texture, unsigned int shape
     }
 }
 
+// Samples all over the first levels for a while, resident or not. Counts the exact samples.
+extern "C" __global__ void roam(miptail::Textures textures, miptail::TextureId id, long long cycles, unsigned int* count) {
+    unsigned int random = blockIdx.x * 999 + threadIdx.x, found = 0;
+    for (const long long start = clock64(); clock64() - start < cycles;) {
+        random = random * 1664525 + 1013904223;
+        const float2 uv = {(random >> 16) / 65536.0f, (random >> 4 & 4095) / 4096.0f};
+        const float step = (random & 3) / 2048.0f;
+        bool exact;
+        const float4 color = random >> 9 & 1 ? miptail::sample_level(textures, id, uv, (random & 3) * 0.5f, &exact)
+                                             : miptail::sample_grad(textures, id, uv, {4 * step, step}, {0, step}, &exact);
+        found += exact && color.x == 1.0f;
+    }
+    atomicAdd(count, found);
+}
+
 // Dawdles, then samples the diagonal of level 0. Alpha says whether each sample was exact.
 extern "C" __global__ void late(miptail::Textures textures, miptail::TextureId id, long long cycles, float4* colors) {
     for (const long long start = clock64(); clock64() - start < cycles;) {
