@@ -39,6 +39,8 @@ fn poisoned(texels: &[Decoded]) -> Vec<Decoded> {
 impl Chaos {
     fn catch_up(&mut self, count: usize) -> Result<()> {
         for (array, runs, texels) in self.delayed.drain(..count.min(self.delayed.len())) {
+            // This maps the tiles again, which would fault a copy of poison that was still running.
+            self.inner.flush()?;
             self.started.push_back(self.inner.fill(&array, &runs, &texels)?);
         }
         Ok(())
