@@ -48,8 +48,8 @@ pub use residency::Counts;
 pub use source::{OpenOptions, Procedural, SourceInfo, StoredLevel, TileSource, open, terrain};
 pub use streamer::{Config, Frame, FrameReport, Pinned, Stats, Streamer, Waited};
 pub use texture::{
-    Address, Alpha, Channels, ColorSpace, Encoding, Extent, Filter, Format, Lookup, Region, Sample,
-    Sampler, Shape, TextureDesc, TextureId,
+    Address, Alpha, Channels, ColorSpace, Encoding, Extent, Filter, Format, Hints, Lookup, Region,
+    Sample, Sampler, Shape, TextureDesc, TextureId,
 };
 
 /// The text of `miptail.cuh`. For NVRTC, put it in front of a kernel's source in place of the `#include`.

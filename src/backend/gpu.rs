@@ -9,12 +9,12 @@ use cudarc::driver::CudaStream;
 use cudarc::driver::sys::CUdevice_attribute::*;
 
 use super::sparse::{SparseStore, TileShapes};
-use super::{Backend, Connect, Connection, Front, Record, Setup, TableSize, Update};
+use super::{Backend, Connect, Connection, Costs, Front, Record, Setup, Update, refuse};
 use crate::cuda::{Context, Event, FrameEnd, PinnedMemory, ReportRing, Stream, Tables, Textures};
 use crate::loader::Staging;
 use crate::residency::Feedback;
 use crate::texture::{
-    Extent, Lookup, PAGE_BYTES, Region, Report, Sample, Shape, TextureDesc, TextureId, Why,
+    Extent, Hints, Lookup, PAGE_BYTES, Region, Report, Sample, Shape, TextureDesc, TextureId, Why,
 };
 use crate::{Error, Result};
 
@@ -42,13 +42,19 @@ impl Cuda {
     }
 }
 
+fn refuse_mapped(hints: Hints) -> Result<()> {
+    refuse(hints & Hints::MAPPED_STAGING, "kernels cannot write to sparse arrays")
+}
+
 impl Backend for Cuda {}
 
 impl Connect for Cuda {
     type Front = GpuFront;
 
-    fn table_bytes(size: TableSize) -> u64 {
-        Tables::FIXED_BYTES + 16 * u64::from(size.cells + size.records * Tables::RECORD_UNITS)
+    fn costs(&self, hints: Hints) -> Result<Costs> {
+        refuse_mapped(hints)?;
+        let per_record = 16 * u64::from(Tables::RECORD_UNITS);
+        Ok(Costs { fixed: Tables::FIXED_BYTES, per_cell: 16, per_record, slab_blocks: 1 })
     }
 
     fn connect(self, setup: Setup) -> Result<Connection<GpuFront>> {
@@ -58,7 +64,12 @@ impl Connect for Cuda {
         let reports = wanted.min(1 << (setup.staging_budget / 64).ilog2()) as usize;
         let staging = (setup.staging_budget - ReportRing::bytes(reports)) as usize / Staging::BYTES
             * Staging::BYTES;
-        let staging = PinnedMemory::new(context, staging)?.split(Staging::BYTES);
+        let staging = PinnedMemory::new(
+            context,
+            staging,
+            setup.hints.contains(Hints::WRITE_COMBINED_STAGING),
+        )?
+        .split(Staging::BYTES);
         let tables = Tables::new(&Stream::new(context)?, reports)?;
         let store =
             SparseStore::new(context, Reports { ring: tables.ring().clone(), frame: 0, read: 0 })?;
@@ -140,7 +151,8 @@ impl Front for GpuFront {
         "sparse"
     }
 
-    fn measure(&mut self, desc: &TextureDesc) -> Result<(Extent, u64)> {
+    fn measure(&mut self, desc: &TextureDesc, hints: Hints) -> Result<(Extent, u64)> {
+        refuse_mapped(hints)?;
         self.shapes.measure(&self.cuda.context, desc)
     }
 

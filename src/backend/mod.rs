@@ -20,7 +20,7 @@ use crate::Result;
 use crate::loader::{Buffer, Decoded};
 use crate::residency::Feedback;
 use crate::texture::{
-    Extent, Layout, Lookup, Region, Run, Sample, Sampler, Tail, TextureDesc, TextureId,
+    Extent, Hints, Layout, Lookup, Region, Run, Sample, Sampler, Slab, Tail, TextureDesc, TextureId,
 };
 
 /// What a [`Streamer`](crate::Streamer) runs on: [`Cuda`] or [`Cpu`]. Others cannot implement it.
@@ -30,13 +30,42 @@ pub trait Backend: Connect {}
 pub(crate) trait Connect: Sized {
     type Front: Front;
 
-    /// What tables of this size take out of the device budget.
-    fn table_bytes(size: TableSize) -> u64;
+    /// An error if the backend cannot follow the hints.
+    fn costs(&self, hints: Hints) -> Result<Costs>;
 
     fn connect(self, setup: Setup) -> Result<Connection<Self::Front>>;
 }
 
+/// What a backend takes out of the device budget, apart from pages.
+#[derive(Clone, Copy)]
+pub(crate) struct Costs {
+    pub fixed: u64,
+    pub per_cell: u64,
+    pub per_record: u64,
+    /// The most blocks that it takes from the driver at once. A power of two.
+    pub slab_blocks: u32,
+}
+
+impl Costs {
+    pub fn table_bytes(&self, size: TableSize) -> u64 {
+        self.fixed
+            + self.per_cell * u64::from(size.cells)
+            + self.per_record * u64::from(size.records)
+    }
+}
+
+/// Refuses hints that a backend cannot follow, by name.
+fn refuse(hints: Hints, why: &str) -> Result<()> {
+    match hints.is_empty() {
+        true => Ok(()),
+        false => {
+            Err(crate::Error::Unsupported(format!("the hint {hints} cannot be followed: {why}")))
+        }
+    }
+}
+
 pub(crate) struct Setup {
+    pub hints: Hints,
     pub device_budget: u64,
     pub staging_budget: u64,
     /// Rouses the engine's thread.
@@ -53,7 +82,7 @@ pub(crate) trait Front: Send {
     fn name(&self) -> &'static str;
 
     /// A texture's tile, and what its array will take apart from pages. An error if it cannot be held.
-    fn measure(&mut self, desc: &TextureDesc) -> Result<(Extent, u64)>;
+    fn measure(&mut self, desc: &TextureDesc, hints: Hints) -> Result<(Extent, u64)>;
 
     /// Begins a frame for [`sample`](Self::sample) and [`read`](Self::read).
     fn begin(&mut self, update: Update) -> Result<()>;
@@ -82,9 +111,11 @@ pub(crate) trait Store: Send {
     fn needs_polling(&self) -> bool;
 
     /// `layout` has no tail yet.
-    fn open(&mut self, layout: &Layout) -> Result<(Arc<dyn Array>, Tail)>;
+    fn open(&mut self, layout: &Layout, hints: Hints) -> Result<(Arc<dyn Array>, Tail)>;
 
-    /// Starts to put `texels` into the pages of `runs`, which are in order, taking blocks as needed.
+    fn commit(&mut self, slab: Slab) -> Result<()>;
+
+    /// Starts to put `texels` into the pages of `runs`, which are in order.
     /// Returns a number that [`filled`](Self::filled) will reach when they are in.
     fn fill(&mut self, array: &Arc<dyn Array>, runs: &[Run], texels: &[Decoded]) -> Result<u64>;
 
@@ -96,7 +127,7 @@ pub(crate) trait Store: Send {
     /// Waits for all work so far, and lets go of the arrays that it used.
     fn flush(&mut self) -> Result<()>;
 
-    fn release(&mut self, block: usize);
+    fn release(&mut self, slab: usize);
 
     /// The last frame whose every launch has ended.
     fn frames_done(&mut self) -> Result<u64>;

@@ -12,8 +12,8 @@ use crate::cuda::{self, Context, Mapping, Part, Sampling, TextureObject, TileMem
 use crate::loader::Decoded;
 use crate::residency::Feedback;
 use crate::texture::{
-    Address, BLOCK_BYTES, Extent, Filter, Format, Layout, PAGE_BYTES, Run, Sampler, Shape, Tail,
-    TextureDesc,
+    Address, BLOCK_BYTES, Extent, Filter, Format, Hints, Layout, PAGE_BYTES, Run, Sampler, Shape,
+    Slab, Tail, TextureDesc,
 };
 use crate::{Error, Result};
 
@@ -150,7 +150,7 @@ impl Store for SparseStore {
         true
     }
 
-    fn open(&mut self, layout: &Layout) -> Result<(Arc<dyn Array>, Tail)> {
+    fn open(&mut self, layout: &Layout, _: Hints) -> Result<(Arc<dyn Array>, Tail)> {
         let (array, tile, tail) = create(&self.context, layout.desc)?;
         if tile != layout.tile {
             let expected = layout.tile;
@@ -167,14 +167,14 @@ impl Store for SparseStore {
         ))
     }
 
+    fn commit(&mut self, Slab { index, .. }: Slab) -> Result<()> {
+        self.blocks.resize_with(self.blocks.len().max(index + 1), || None);
+        self.blocks[index] = Some(TileMemory::new(self.context.cudarc(), BLOCK_BYTES)?);
+        Ok(())
+    }
+
     fn fill(&mut self, array: &Arc<dyn Array>, runs: &[Run], texels: &[Decoded]) -> Result<u64> {
         let (array, _entered) = (downcast::<SparseArray>(array)?, self.context.enter()?);
-        for block in runs.iter().map(|run| run.page.block()) {
-            self.blocks.resize_with(self.blocks.len().max(block + 1), || None);
-            if self.blocks[block].is_none() {
-                self.blocks[block] = Some(TileMemory::new(self.context.cudarc(), BLOCK_BYTES)?);
-            }
-        }
         self.map(array, runs, true)?;
         for Decoded { pieces, staging } in texels {
             for piece in pieces {
@@ -213,8 +213,8 @@ impl Store for SparseStore {
         self.filled().map(drop)
     }
 
-    fn release(&mut self, block: usize) {
-        self.blocks.get_mut(block).map(Option::take);
+    fn release(&mut self, slab: usize) {
+        self.blocks.get_mut(slab).map(Option::take);
     }
 
     fn frames_done(&mut self) -> Result<u64> {

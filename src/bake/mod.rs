@@ -68,7 +68,12 @@ pub fn bake(
     path: impl AsRef<Path>,
     mut options: BakeOptions,
 ) -> Result<()> {
-    let pyramid = Pyramid::new(Arc::new(source), Arc::new(TileCache::new(CACHE_BYTES)), 0)?;
+    let pyramid = Pyramid::new(
+        Arc::new(source),
+        Arc::new(TileCache::new(CACHE_BYTES)),
+        0,
+        crate::Hints::empty(),
+    )?;
     let desc = pyramid.desc();
     require!(desc.shape == Shape::Flat, "only flat textures can be baked, not layers or volumes");
     let encoder = Encoder::new(desc, options.compression)?;

@@ -30,11 +30,13 @@ pub(super) struct SharedWords {
 }
 
 impl PinnedMemory {
-    pub fn new(context: &Context, len: usize) -> Result<Self> {
+    pub fn new(context: &Context, len: usize, is_write_combined: bool) -> Result<Self> {
         let mut start = null_mut();
+        let flags = sys::CU_MEMHOSTALLOC_DEVICEMAP
+            | if is_write_combined { sys::CU_MEMHOSTALLOC_WRITECOMBINED } else { 0 };
         // SAFETY: writes one pointer, to `len` bytes that are then initialised.
         unsafe {
-            driver!(context, cuMemHostAlloc(&mut start, len, sys::CU_MEMHOSTALLOC_DEVICEMAP))?;
+            driver!(context, cuMemHostAlloc(&mut start, len, flags))?;
             start.cast::<u8>().write_bytes(0, len);
         }
         Ok(Self { context: context.clone(), start: Handle(start.cast()), len })
@@ -79,7 +81,7 @@ impl DerefMut for PinnedSlice {
 
 impl SharedWords {
     pub fn new(context: &Context, words: usize) -> Result<Self> {
-        let (memory, mut address) = (PinnedMemory::new(context, 8 * words)?, 0);
+        let (memory, mut address) = (PinnedMemory::new(context, 8 * words, false)?, 0);
         // SAFETY: the memory was allocated as mapped; this writes one address.
         unsafe {
             driver!(context, cuMemHostGetDevicePointer_v2(&mut address, memory.start.0.cast(), 0))

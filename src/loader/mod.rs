@@ -20,7 +20,7 @@ pub(crate) use staging::{Buffer, Staging};
 
 use crate::source::{Pyramid, Reading};
 use crate::texture::{Layout, Region, Tile};
-use crate::{Error, Result, TileSource};
+use crate::{Error, Result};
 
 /// How long a dropped loader waits for workers that are inside a source's read.
 const SHUTDOWN_LIMIT: Duration = Duration::from_secs(2);
@@ -71,7 +71,7 @@ pub(crate) fn pieces(layout: &Layout, tiles: &[Tile]) -> Vec<Piece> {
 }
 
 /// The sources read most recently, which may be holding a file open.
-type OpenSources = Mutex<LruCache<u64, std::sync::Weak<dyn TileSource>>>;
+type OpenSources = Mutex<LruCache<u64, std::sync::Weak<Pyramid>>>;
 
 pub(crate) struct Loader<T> {
     jobs: Option<Sender<(Job<T>, Staging)>>,
@@ -85,11 +85,12 @@ pub(crate) struct Loader<T> {
 }
 
 impl<T: Send + 'static> Loader<T> {
-    /// Workers call `wake` after each job.
+    /// Workers call `wake` after each job. With `is_write_only`, they never read a buffer.
     pub fn new(
         workers: usize,
         open_files: usize,
         buffers: Vec<Buffer>,
+        is_write_only: bool,
         wake: impl Fn() + Clone + Send + 'static,
     ) -> Result<Self> {
         let ((jobs, queue), (finished, done)) = (unbounded::<(Job<T>, Staging)>(), unbounded());
@@ -103,8 +104,14 @@ impl<T: Send + 'static> Loader<T> {
             let (wake, is_alive) = (wake.clone(), is_alive.clone());
             std::thread::Builder::new().name(format!("miptail-load-{index}")).spawn(move || {
                 let (_is_alive, mut scratch) = (is_alive, Vec::new());
-                for (job, staging) in queue {
-                    let result = job.run(staging, &mut scratch);
+                let mut own = vec![0; if is_write_only { Staging::BYTES } else { 0 }];
+                for (job, mut staging) in queue {
+                    let len = job.pieces.last().map_or(0, |piece| piece.bytes.end);
+                    let result = staging.reserve(len).and_then(|out| match own.get_mut(..len) {
+                        Some(own) => job.run(own, &mut scratch).map(|()| out.copy_from_slice(own)),
+                        None => job.run(out, &mut scratch),
+                    });
+                    let result = result.map(|()| Arc::new(staging));
                     note_open(&open, &job.pyramid);
                     // Nobody listens once the loader is dropped.
                     let _ = finished.send(Done { job, result });
@@ -171,11 +178,11 @@ impl<T> Drop for Loader<T> {
 }
 
 impl<T> Job<T> {
-    fn run(&self, mut staging: Staging, scratch: &mut Vec<u8>) -> Result<Arc<Staging>> {
+    fn run(&self, mut rest: &mut [u8], scratch: &mut Vec<u8>) -> Result<()> {
         if self.cancelled.load(Relaxed) {
             return Err(Error::other("the read was cancelled"));
         }
-        let mut rest = staging.reserve(self.pieces.last().map_or(0, |piece| piece.bytes.end))?;
+
         let mut reading = Reading { cancelled: &self.cancelled, keep: self.keep, scratch };
         for pieces in self.pieces.chunk_by(|a, b| a.level == b.level) {
             let mut parts = Vec::with_capacity(pieces.len());
@@ -185,16 +192,12 @@ impl<T> Job<T> {
             }
             self.pyramid.read(pieces[0].level, &mut parts, &mut reading)?;
         }
-        Ok(Arc::new(staging))
+        Ok(())
     }
 }
 
-fn note_open(open: &OpenSources, pyramid: &Pyramid) {
-    let oldest = open.lock().push(pyramid.serial, Arc::downgrade(pyramid.source()));
-    if let Some(source) =
-        oldest.filter(|old| old.0 != pyramid.serial).and_then(|old| old.1.upgrade())
-    {
-        // A worker must outlive a caller's source that panics here, as it does one that panics reading.
-        let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| source.release()));
-    }
+fn note_open(open: &OpenSources, pyramid: &Arc<Pyramid>) {
+    let oldest = open.lock().push(pyramid.serial, Arc::downgrade(pyramid));
+    let oldest = oldest.filter(|old| old.0 != pyramid.serial).and_then(|old| old.1.upgrade());
+    oldest.inspect(|oldest| oldest.release());
 }

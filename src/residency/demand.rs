@@ -3,9 +3,10 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
+use super::recency::Class;
 use super::wants::Missed;
 use super::{Array, Entry, Residency, State};
-use crate::texture::{Report, Slot, Tile, Why};
+use crate::texture::{Hints, Report, Slot, Tile, Why};
 
 /// A resident tile reports that it is read once in this many frames, unless room is short.
 /// Reporting is what costs a kernel time; checking whether to is almost free.
@@ -40,7 +41,7 @@ impl Residency {
         // In tile order, rows age together and so free consecutive pages.
         reports.sort_unstable_by_key(|report| report.0.rotate_left(2));
         reports.dedup_by_key(|report| report.tile());
-        let (mut missed, mut last_tail) = (Vec::new(), None);
+        let (mut missed, mut newly_needed, mut last_tail) = (Vec::new(), Vec::new(), None);
         for report in reports {
             let (named, why) = (report.tile(), report.why());
             let Some(texture) = self.texture_mut(named.slot()) else { continue };
@@ -49,6 +50,7 @@ impl Residency {
             }
             texture.last_used = texture.last_used.max(frame);
             let (tile, tail) = (texture.layout.canonical(named), texture.layout.tail_of(named));
+            let reads_ahead = texture.hints.contains(Hints::SEQUENTIAL);
             match why {
                 Why::Used => self.count(tile.slot(), |counts| counts.hits += 1),
                 Why::Asked => self.count(tile.slot(), |counts| counts.misses += 1),
@@ -61,20 +63,33 @@ impl Residency {
             if tile != tail {
                 self.report(tile, why, now, &mut missed);
             }
+            if reads_ahead
+                && matches!(why, Why::Asked | Why::Used)
+                && let Some(entry) = self.entry_mut(tile)
+            {
+                newly_needed.extend(entry.needed.is_none().then_some(tile));
+                entry.needed = Some((entry.needed.map_or(frame, |(since, _)| since), frame));
+            }
         }
-        if !missed.is_empty() {
+        let mut ahead = self.predict(&newly_needed, now);
+        if !(missed.is_empty() && ahead.is_empty()) {
             self.missed = Some(frame);
             self.sort_for_loading(&mut missed);
-            self.wants.frames.push_front(Missed { frame, tiles: missed, next: 0 });
+            self.sort_for_loading(&mut ahead);
+            let urgent =
+                missed.partition_point(|tile| self.hints(tile.slot()).contains(Hints::LOW_LATENCY));
+            missed.extend(ahead);
+            self.wants.frames.push_front(Missed { frame, tiles: missed, next: 0, urgent });
         }
         self.drop_lapsed();
+        self.evict_idle();
     }
 
     fn report(&mut self, tile: Tile, why: Why, now: Duration, missed: &mut Vec<Tile>) {
-        let frame = self.completed;
+        let (frame, class) = (self.completed, self.class(tile));
         let entry = if why == Why::Used { self.entry_mut(tile) } else { self.enter(tile, now) };
         match entry {
-            Some(Entry { state: State::Resident(_), .. }) => self.recency.touch(tile, frame),
+            Some(Entry { state: State::Resident(_), .. }) => self.recency.touch(class, tile, frame),
             Some(Entry { state: State::Failed, .. }) if why == Why::Asked => {
                 self.failed = Some(frame)
             }
@@ -98,17 +113,27 @@ impl Residency {
             repeats: 0,
             first_asked: now,
             for_host: false,
+            needed: None,
+            is_predicted: false,
             pins: 0,
             failures: 0,
             held_for: 0,
         }))
     }
 
-    /// Coarse first, and tiles that are decoded together next to each other.
+    /// Urgent textures first, then coarse levels, and tiles that are decoded together next to each other.
     fn sort_for_loading(&self, tiles: &mut [Tile]) {
         tiles.sort_by_cached_key(|&tile| {
             let bits = self.texture(tile.slot()).map_or(0, |texture| texture.grain(tile).row_bits);
-            (Reverse(tile.level()), tile.slot(), tile.row() >> bits, tile.column(), tile.row())
+            let can_wait = !self.hints(tile.slot()).contains(Hints::LOW_LATENCY);
+            (
+                can_wait,
+                Reverse(tile.level()),
+                tile.slot(),
+                tile.row() >> bits,
+                tile.column(),
+                tile.row(),
+            )
         });
     }
 
@@ -152,7 +177,7 @@ impl Residency {
 
     /// Loads tiles, and keeps them at least until a frame has been able to read them.
     pub fn request(&mut self, tiles: &[Tile], now: Duration) {
-        let (begun, completed) = (self.begun, self.completed);
+        let (begun, completed, queued) = (self.begun, self.completed, self.wants.host.len());
         for &tile in tiles {
             self.texture_mut(tile.slot()).into_iter().for_each(|texture| texture.last_used = begun);
             let Some(entry) = self.enter(tile, now) else { continue };
@@ -160,12 +185,15 @@ impl Residency {
             match entry.state {
                 State::Resident(_) => {
                     entry.held_for = begun + 1;
-                    self.recency.touch(tile, begun);
+                    self.recency.touch(self.class(tile), tile, begun);
                 }
                 State::Failed => self.failed = Some(completed),
                 State::Queued if is_new => self.wants.host.push_back(tile),
                 _ => {}
             }
+        }
+        if tiles.first().is_some_and(|tile| self.hints(tile.slot()).contains(Hints::LOW_LATENCY)) {
+            self.wants.host.rotate_right(self.wants.host.len() - queued);
         }
     }
 
@@ -181,7 +209,7 @@ impl Residency {
         self.request(tiles, now);
         for &tile in tiles {
             self.entry_mut(tile).into_iter().for_each(|entry| entry.pins += 1);
-            self.recency.remove(tile);
+            self.recency.remove(self.class(tile), tile);
         }
     }
 
@@ -193,7 +221,7 @@ impl Residency {
             if entry.pins == 0 {
                 if matches!(entry.state, State::Resident(_)) {
                     entry.held_for = 0;
-                    self.recency.insert(tile, self.begun);
+                    self.recency.insert(self.class(tile), tile, self.begun);
                 } else if !tile.is_tail() {
                     // The request goes with the pin, and lapses like a frame's.
                     entry.for_host = false;
@@ -210,7 +238,7 @@ impl Residency {
             |frame: Option<u64>| frame.is_some_and(|frame| frame + horizon > self.completed);
         let is_full = self.pool.spare() < self.promised + self.capacity() / 4;
         let all_are_young =
-            self.recency.oldest_tile().is_none_or(|(frame, _)| is_recent(Some(frame)));
+            self.recency.oldest_tile(&Class::ALL).is_none_or(|(frame, _)| is_recent(Some(frame)));
         let is_pressed =
             is_recent(self.short) || is_recent(self.missed) && is_full && all_are_young;
         if is_pressed { 1 } else { RELAXED_PERIOD }
@@ -229,7 +257,7 @@ impl Residency {
         let is_busy = self.promised + self.filling > 0
             || wants.front(self.host_is_blocked).is_some()
             || !(wants.behind_slow_loads.is_empty() && wants.behind_retirement.is_empty())
-            || !wants.backing_off.is_empty()
+            || !(wants.backing_off.is_empty() && wants.behind_own_load.is_empty())
             || self.is_opening
             || !self.opens.is_empty() && can_open;
         match () {

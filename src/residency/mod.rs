@@ -11,10 +11,12 @@
 //! Room is made when a load starts, so that nothing is decoded in vain, but pages are chosen when
 //! it ends, so that neighbours decoded apart still get consecutive pages.
 
+mod ahead;
 mod counts;
 mod demand;
 mod evict;
 mod pages;
+mod recency;
 mod schedule;
 #[cfg(test)]
 mod tests;
@@ -27,12 +29,13 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use counts::Counts;
 pub(crate) use demand::{Feedback, Progress};
-use evict::Recency;
+
 use pages::Pool;
+use recency::{Class, Recency};
 pub(crate) use schedule::{Load, LoadId, MAX_LOAD_TILES};
 use wants::Wants;
 
-use crate::texture::{Layout, Page, Region, Run, Slot, Tail, Tile, Why};
+use crate::texture::{Hints, Layout, Page, Region, Run, Slab, Slot, Tail, Tile, Why};
 
 /// What the owner must do, in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,7 +48,7 @@ pub(crate) enum Change {
     /// Likewise destroy the texture's array, then call [`Residency::closed`] with these bytes.
     Close(Slot, u64),
     Cancel(LoadId),
-    /// Give a block's memory back, then call [`Residency::released`].
+    /// Give a slab's memory back, then call [`Residency::released`].
     Release(usize),
 }
 
@@ -96,6 +99,10 @@ struct Entry {
     first_asked: Duration,
     /// The host asked for it, so the request does not lapse.
     for_host: bool,
+    /// The first and last frames known to have needed it. Kept only for reading ahead.
+    needed: Option<(u64, u64)>,
+    /// It is wanted because a view is heading for it.
+    is_predicted: bool,
     pins: u32,
     failures: u8,
     /// It is not evicted before this frame has had its chance to read it.
@@ -112,6 +119,7 @@ enum Array {
 
 struct Texture {
     layout: Layout,
+    hints: Hints,
     /// By level; the last also stands for the tail.
     grains: Vec<Grain>,
     array: Array,
@@ -123,6 +131,8 @@ struct Texture {
     entries: FxHashMap<Tile, Entry>,
     /// How many entries have pages, or have been promised them.
     holding: u32,
+    /// How many are loading.
+    loading: u32,
     /// Wanted before the array was open.
     parked: Vec<Tile>,
     counts: Counts,
@@ -136,6 +146,8 @@ impl Texture {
 
 #[derive(Default)]
 pub(crate) struct Residency {
+    /// The streamer's own.
+    hints: Hints,
     textures: Vec<Option<Texture>>,
     pool: Pool,
     recency: Recency,
@@ -173,6 +185,20 @@ pub(crate) struct Residency {
 }
 
 impl Residency {
+    /// A slab has at most `slab_blocks` blocks.
+    pub fn new(slab_blocks: u32, hints: Hints) -> Self {
+        Self {
+            hints,
+            pool: Pool::new(slab_blocks, hints.intersects(Hints::GIVE_BACK)),
+            ..Self::default()
+        }
+    }
+
+    /// Slabs to make, before any fill or release.
+    pub fn take_slabs(&mut self) -> Vec<Slab> {
+        std::mem::take(&mut self.pool.wanted)
+    }
+
     pub fn take_changes(&mut self) -> Vec<Change> {
         std::mem::take(&mut self.changes)
     }
@@ -186,12 +212,20 @@ impl Residency {
         self.begun = frame;
     }
 
-    pub fn add(&mut self, slot: Slot, layout: Layout, grains: Vec<Grain>, array_bytes: u64) {
+    pub fn add(
+        &mut self,
+        slot: Slot,
+        layout: Layout,
+        hints: Hints,
+        grains: Vec<Grain>,
+        array_bytes: u64,
+    ) {
         if self.textures.len() <= slot.index() {
             self.textures.resize_with(slot.index() + 1, || None);
         }
         self.textures[slot.index()] = Some(Texture {
             layout,
+            hints,
             grains,
             array: Array::Closed,
             array_bytes,
@@ -199,6 +233,7 @@ impl Residency {
             last_used: 0,
             entries: FxHashMap::default(),
             holding: 0,
+            loading: 0,
             parked: Vec::new(),
             counts: Counts::default(),
         });
@@ -208,6 +243,7 @@ impl Residency {
         self.tiles_of(slot, |_| true).into_iter().for_each(|tile| self.forget(tile));
         self.close(slot);
         self.opens.retain(|&other| other != slot);
+        self.wants.behind_own_load.remove(&slot);
         self.textures[slot.index()] = None;
         (self.opens_blocked, self.host_is_blocked) = (None, false);
         (self.short, self.failed) = (None, None);
@@ -220,25 +256,39 @@ impl Residency {
         if texture.array == Array::Failed {
             texture.array = Array::Closed;
         }
-        let layout = texture.layout;
-        let is_stale = |tile: Tile| {
-            layout.regions(tile, 1).any(|(level, texels)| {
-                let reach = layout.desc.reach(region, layout.desc.level_extent(level));
-                !reach.intersect(texels).is_empty()
-            })
+        let (layout, known) = (texture.layout, texture.entries.len() as u64);
+        let reloads = texture.hints.contains(Hints::WRITE_HEAVY);
+        let reach = |level| layout.desc.reach(region, layout.desc.level_extent(level));
+        let mut stale: Vec<_> = if region.in_tiles(layout.tile).extent().texels() < known {
+            let levels = 0..layout.desc.levels();
+            // A tile may be known by its name from before the tail was.
+            let names = levels.flat_map(|level| {
+                let unopened = Layout { tail: None, ..layout }.tiles_in(slot, level, reach(level));
+                unopened.flat_map(|tile| [tile, layout.tail_of(tile)])
+            });
+            names.filter(|&tile| self.entry(tile).is_some()).collect()
+        } else {
+            let shows = |(level, texels)| !reach(level).intersect(texels).is_empty();
+            self.tiles_of(slot, |tile| layout.regions(tile, 1).any(shows))
         };
-        self.tiles_of(slot, is_stale).into_iter().for_each(|tile| self.restart(tile));
+        stale.sort_unstable();
+        stale.dedup();
+        for tile in stale {
+            if let Some(entry) =
+                self.entry_mut(tile).filter(|e| reloads && e.state != State::Queued)
+            {
+                (entry.for_host, entry.held_for) = (true, u64::MAX);
+            }
+            self.restart(tile);
+        }
     }
 
-    /// Moves the limits. Tiles in the blocks that must go are evicted; tails and pins come back.
+    /// Moves the limits. Tiles in the slabs that must go are evicted; tails and pins come back.
     pub fn resize(&mut self, blocks: u32, array_room: u64) {
         (self.array_room, self.opens_blocked, self.host_is_blocked) = (array_room, None, false);
         self.short = self.short.filter(|_| blocks <= self.pool.limit());
-        if blocks < self.pool.limit() {
-            self.shrink(blocks);
-        } else {
-            self.pool.set_limit(blocks);
-        }
+        self.limit_slabs(blocks);
+        self.commit_if_pooled();
         self.shed_arrays();
     }
 
@@ -291,6 +341,7 @@ impl Residency {
     /// The pages of one or more [`Change::Retire`]s are unmapped.
     pub fn reclaim(&mut self, run: Run) {
         self.changes.extend(self.pool.reclaim(run.page, run.len).map(Change::Release));
+
         for tile in (0..if run.tile.is_tail() { 1 } else { run.len }).map(|i| run.tile.plus(i)) {
             let Some(left) = self.retiring.get_mut(&tile) else { continue };
             *left -= 1;
@@ -303,9 +354,16 @@ impl Residency {
         }
     }
 
-    /// The block of a [`Change::Release`] has been given back.
-    pub fn released(&mut self, block: usize) {
-        self.pool.released(block);
+    /// The slab of a [`Change::Release`] has been given back.
+    pub fn released(&mut self, slab: usize) {
+        self.pool.released(slab);
+        self.commit_if_pooled();
+    }
+
+    fn commit_if_pooled(&mut self) {
+        if self.hints.contains(Hints::POOLED_ALLOCATION) {
+            self.pool.commit_all();
+        }
     }
 
     pub fn layout(&self, slot: Slot) -> Option<Layout> {
@@ -377,6 +435,14 @@ impl Residency {
         self.entry(tile).map(|entry| &entry.state)
     }
 
+    fn hints(&self, slot: Slot) -> Hints {
+        self.texture(slot).map(|texture| texture.hints).unwrap_or_default()
+    }
+
+    fn class(&self, tile: Tile) -> Class {
+        Class::of(self.hints(tile.slot()))
+    }
+
     fn pages(&self, tile: Tile) -> u32 {
         self.texture(tile.slot()).map_or(0, |texture| texture.layout.pages(tile))
     }
@@ -404,7 +470,10 @@ impl Residency {
                 *tally = tally.wrapping_add_signed(sign * amount as i32)
             };
             match state {
-                State::Loading(_) => add(&mut self.promised, pages),
+                State::Loading(_) => {
+                    add(&mut self.promised, pages);
+                    add(&mut texture.loading, 1);
+                }
                 State::Filling(..) => add(&mut self.filling, pages),
                 State::Resident(_) => {
                     add(&mut texture.counts.resident_pages, pages);
@@ -425,7 +494,7 @@ impl Residency {
         }
         let held = match self.transition(tile, State::Queued) {
             Some(State::Resident(held)) => {
-                self.recency.remove(tile);
+                self.recency.remove(self.class(tile), tile);
                 self.changes.push(Change::Unpublish(tile));
                 held
             }

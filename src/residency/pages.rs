@@ -1,35 +1,51 @@
-//! Hands out runs of consecutive pages from blocks, and empties blocks that must be given back.
+//! Hands out runs of consecutive pages, and empties the slabs of memory that must be given back.
+//!
+//! A slab is some blocks that are taken from the driver together. Its blocks are numbered from its own
+//! number times the most that one can have.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
-use crate::texture::{BLOCK_PAGES, Page};
+use crate::texture::{BLOCK_PAGES, Page, Slab};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Life {
-    Absent,
-    Live,
-    /// Hands out nothing more, and goes when it is empty.
-    Draining,
-}
-
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Block {
-    life: Life,
     /// A bit for each free page.
     free: u32,
     retiring: u32,
 }
 
+#[derive(Clone, Copy, Default)]
+struct SlabState {
+    /// 0 if it is absent.
+    blocks: u32,
+    /// How many pages are not free.
+    taken: u32,
+    /// It hands out nothing more, and goes when it is empty.
+    is_draining: bool,
+}
+
 #[derive(Default)]
 pub(super) struct Pool {
-    blocks: Vec<Block>,
+    /// A slab has at most 2ⁿ blocks.
+    slab_bits: u32,
+    gives_back: bool,
+    slabs: Vec<SlabState>,
     absent: Vec<usize>,
-    /// Live blocks with free pages, by their longest run.
+    /// With `gives_back`, those that were empty at some time.
+    emptied: Vec<usize>,
+    blocks: Vec<Block>,
+    /// Blocks with free pages to hand out, by their longest run.
     by_run: BTreeSet<(u32, usize)>,
+    /// In blocks.
     limit: u32,
-    /// Of live blocks only.
+    committed: u32,
+    draining: u32,
+    /// In pages, of slabs that are not draining.
     free: u32,
     retiring: u32,
+    /// Slabs that have been counted on, and must be made before their pages are filled.
+    pub wanted: Vec<Slab>,
 }
 
 fn longest_run(mut free: u32) -> u32 {
@@ -46,6 +62,11 @@ fn mask(page: Page, len: u32) -> u32 {
 }
 
 impl Pool {
+    /// `slab_blocks` is a power of two. With `gives_back`, a slab goes whenever it is empty.
+    pub fn new(slab_blocks: u32, gives_back: bool) -> Self {
+        Self { slab_bits: slab_blocks.ilog2(), gives_back, ..Self::default() }
+    }
+
     pub fn limit(&self) -> u32 {
         self.limit
     }
@@ -60,23 +81,33 @@ impl Pool {
     }
 
     pub fn committed(&self) -> u32 {
-        (self.blocks.len() - self.absent.len()) as u32
+        self.committed
     }
 
     /// Pages that can be had now.
     pub fn available(&self) -> u32 {
-        self.free + self.limit.saturating_sub(self.committed()) * BLOCK_PAGES
+        self.free + self.limit.saturating_sub(self.committed) * BLOCK_PAGES
     }
 
     /// Pages that can be had once the frames in flight have ended.
     pub fn spare(&self) -> u32 {
-        self.available() + self.retiring
+        self.free
+            + self.retiring
+            + self.limit.saturating_sub(self.committed - self.draining) * BLOCK_PAGES
     }
 
-    /// Live blocks, with how many of their pages hold something.
-    pub fn live(&self) -> impl Iterator<Item = (usize, u32)> {
-        let live = self.blocks.iter().enumerate().filter(|(_, block)| block.life == Life::Live);
-        live.map(|(index, block)| (index, block.free.count_zeros() - block.retiring))
+    pub fn slab_of(&self, page: Page) -> usize {
+        page.block() >> self.slab_bits
+    }
+
+    pub fn is_full_size(&self, slab: Slab) -> bool {
+        slab.blocks == 1 << self.slab_bits
+    }
+
+    /// The slabs that are not draining, with how many of their pages are taken.
+    pub fn live(&self) -> impl Iterator<Item = (Slab, u32)> {
+        let live = self.slabs.iter().enumerate().filter(|(_, s)| s.blocks > 0 && !s.is_draining);
+        live.map(|(index, slab)| (Slab { index, blocks: slab.blocks }, slab.taken))
     }
 
     /// Takes `len` consecutive pages or, failing that, as many as are to be found together.
@@ -84,64 +115,100 @@ impl Pool {
         let len = len.min(BLOCK_PAGES);
         let (longest, index) = match self.by_run.range((len, 0)..).next() {
             Some(&best_fit) => best_fit,
-            None if self.committed() < self.limit => (BLOCK_PAGES, self.commit()),
+            None if self.committed < self.limit => (BLOCK_PAGES, self.commit()),
             None => *self.by_run.last()?,
         };
         let (len, free) = (len.min(longest), self.blocks[index].free);
         let starts = (1..len).fold(free, |starts, shift| starts & free >> shift);
         let page = Page(index as u32 * BLOCK_PAGES + starts.trailing_zeros());
-        self.update(index, |block| block.free &= !mask(page, len));
+        self.count(index, false);
+        self.blocks[index].free &= !mask(page, len);
+        self.count(index, true);
+        self.slabs[index >> self.slab_bits].taken += len;
         Some((page, len))
     }
 
     pub fn retire(&mut self, page: Page, len: u32) {
-        let block = &mut self.blocks[page.block()];
-        block.retiring += len;
-        if block.life == Life::Live {
+        self.blocks[page.block()].retiring += len;
+        if !self.slabs[self.slab_of(page)].is_draining {
             self.retiring += len;
         }
     }
 
-    /// Frees retired pages. Returns their block if it can now be given back.
+    /// Frees retired pages. Returns their slab if it can now be given back.
     pub fn reclaim(&mut self, page: Page, len: u32) -> Option<usize> {
-        self.update(page.block(), |block| {
-            block.free |= mask(page, len);
-            block.retiring -= len;
-        })
+        let (index, slab) = (page.block(), self.slab_of(page));
+        self.count(index, false);
+        self.blocks[index].free |= mask(page, len);
+        self.blocks[index].retiring -= len;
+        self.count(index, true);
+        self.slabs[slab].taken -= len;
+        self.emptied.extend((self.gives_back && self.slabs[slab].taken == 0).then_some(slab));
+        (self.slabs[slab].is_draining && self.slabs[slab].taken == 0).then_some(slab)
     }
 
-    /// Returns the block if it can be given back at once.
-    pub fn drain(&mut self, index: usize) -> Option<usize> {
-        self.update(index, |block| block.life = Life::Draining)
+    /// Drains a slab that has become empty and should not be kept, and returns it.
+    pub fn give_back(&mut self) -> Option<usize> {
+        let is_surplus = |slab: SlabState| slab.blocks > 0 && slab.taken == 0 && !slab.is_draining;
+        let slab =
+            std::iter::from_fn(|| self.emptied.pop()).find(|&slab| is_surplus(self.slabs[slab]))?;
+        self.drain(slab)
     }
 
-    pub fn released(&mut self, index: usize) {
-        self.blocks[index].life = Life::Absent;
-        self.absent.push(index);
+    /// Returns the slab if it can be given back at once.
+    pub fn drain(&mut self, slab: usize) -> Option<usize> {
+        self.blocks_of(slab).for_each(|index| self.count(index, false));
+        self.slabs[slab].is_draining = true;
+        self.draining += self.slabs[slab].blocks;
+        (self.slabs[slab].taken == 0).then_some(slab)
     }
 
+    pub fn released(&mut self, slab: usize) {
+        let blocks = std::mem::take(&mut self.slabs[slab]).blocks;
+        (self.committed, self.draining) = (self.committed - blocks, self.draining - blocks);
+        self.absent.push(slab);
+    }
+
+    pub fn commit_all(&mut self) {
+        while self.committed < self.limit {
+            self.commit();
+        }
+    }
+
+    /// Adds a slab of about an eighth of the limit, and returns its first block.
     fn commit(&mut self) -> usize {
+        let blocks =
+            (self.limit / 8).clamp(1, 1 << self.slab_bits).min(self.limit - self.committed);
         let index = self.absent.pop().unwrap_or_else(|| {
-            self.blocks.push(Block { life: Life::Absent, free: u32::MAX, retiring: 0 });
-            self.blocks.len() - 1
+            self.slabs.push(SlabState::default());
+            self.blocks.resize(self.slabs.len() << self.slab_bits, Block::default());
+            self.slabs.len() - 1
         });
-        self.update(index, |block| block.life = Life::Live);
-        index
+        self.slabs[index].blocks = blocks;
+        self.committed += blocks;
+        self.wanted.push(Slab { index, blocks });
+        for block in self.blocks_of(index) {
+            self.blocks[block].free = u32::MAX;
+            self.count(block, true);
+        }
+        index << self.slab_bits
     }
 
-    fn update(&mut self, index: usize, change: impl FnOnce(&mut Block)) -> Option<usize> {
-        let block = &mut self.blocks[index];
-        if block.life == Life::Live {
-            self.by_run.remove(&(longest_run(block.free), index));
-            self.free -= block.free.count_ones();
-            self.retiring -= block.retiring;
+    fn blocks_of(&self, slab: usize) -> Range<usize> {
+        let first = slab << self.slab_bits;
+        first..first + self.slabs[slab].blocks as usize
+    }
+
+    /// Puts a block into the tallies, or takes it out.
+    fn count(&mut self, index: usize, is_in: bool) {
+        let Block { free, retiring } = self.blocks[index];
+        if self.slabs[index >> self.slab_bits].is_draining {
+        } else if is_in {
+            self.by_run.extend((free != 0).then(|| (longest_run(free), index)));
+            (self.free, self.retiring) = (self.free + free.count_ones(), self.retiring + retiring);
+        } else {
+            self.by_run.remove(&(longest_run(free), index));
+            (self.free, self.retiring) = (self.free - free.count_ones(), self.retiring - retiring);
         }
-        change(block);
-        if block.life == Life::Live {
-            self.by_run.extend((block.free != 0).then(|| (longest_run(block.free), index)));
-            self.free += block.free.count_ones();
-            self.retiring += block.retiring;
-        }
-        (block.life == Life::Draining && block.free == u32::MAX).then_some(index)
     }
 }

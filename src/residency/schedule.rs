@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::evict::Claim;
 use super::wants::Queue;
 use super::{Array, Change, Entry, Held, Residency, State};
-use crate::texture::{PAGE_BYTES, Run, Tile, Why};
+use crate::texture::{Hints, PAGE_BYTES, Run, Tile, Why};
 
 pub(crate) const MAX_LOAD_TILES: usize = 16;
 /// The wait before each further attempt at a tile that failed on its own.
@@ -25,6 +25,8 @@ pub(crate) struct Load {
     pub is_slow: bool,
     /// These tiles have been evicted before, so they may well be again.
     pub is_reload: bool,
+    /// It should not wait for others to be filled with.
+    pub is_urgent: bool,
 }
 
 impl Residency {
@@ -32,19 +34,29 @@ impl Residency {
     pub fn next_load(&mut self, workers: usize, allow_slow: bool, now: Duration) -> Option<Load> {
         self.unpark_due(allow_slow, now);
         let id = LoadId(self.next_load);
-        let share = self.wants.backlog().div_ceil(workers);
-        let (mut tiles, mut skip_host) = (Vec::new(), false);
-        while let Some((queue, tile)) = self.wants.front(skip_host) {
-            if !self.is_ready(tile, allow_slow, now) {
+
+        let (mut tiles, mut share, mut skip_host) = (Vec::new(), 0, false);
+        // Parked tiles come back a few at a time, and all of those few may have lapsed.
+        while let Some((queue, tile)) = self.wants.front(skip_host).or_else(|| {
+            while tiles.is_empty()
+                && self.wants.front(skip_host).is_none()
+                && self.unpark_due(allow_slow, now)
+            {}
+            self.wants.front(skip_host)
+        }) {
+            if !self.is_ready(tile, tiles.first().copied(), allow_slow, now) {
                 self.wants.pop(queue);
                 continue;
             }
-            if !self.can_join(&tiles, tile, share) {
+            if tiles.is_empty() {
+                // Only now, past the ancestors that are not worth loading.
+                share = self.wants.backlog().div_ceil(workers);
+            } else if !self.can_join(&tiles, tile, share) {
                 break;
             }
             // Marked first, so that its texture is not closed to make room for it.
             self.transition(tile, State::Loading(id));
-            if self.make_room(0, self.claim(tile)) {
+            if self.make_room(self.class(tile), self.claim(tile)) {
                 self.wants.pop(queue);
                 tiles.push(tile);
                 continue;
@@ -62,25 +74,43 @@ impl Residency {
             }
         }
         self.host_is_blocked = skip_host;
+        while self.promised == 0
+            && let Some(slab) = self.pool.give_back()
+        {
+            self.changes.push(Change::Release(slab));
+        }
         let first = *tiles.first()?;
         tiles.sort_unstable();
         self.next_load += 1;
         self.loads.insert(id, tiles.clone());
         let is_slow = self.texture(first.slot())?.grain(first).is_slow;
-        Some(Load { id, tiles, is_slow, is_reload: self.recency.is_ghost(first) })
+        let is_urgent = self.hints(first.slot()).contains(Hints::LOW_LATENCY);
+        Some(Load { id, tiles, is_slow, is_reload: self.recency.is_ghost(first), is_urgent })
     }
 
-    /// Whether a tile at the head of a queue can load now. If not, it is parked or dealt with.
-    fn is_ready(&mut self, tile: Tile, allow_slow: bool, now: Duration) -> bool {
+    /// Whether a tile at the head of a queue can load now, perhaps with `first`. If not, it is parked
+    /// or dealt with.
+    fn is_ready(
+        &mut self,
+        tile: Tile,
+        first: Option<Tile>,
+        allow_slow: bool,
+        now: Duration,
+    ) -> bool {
         let (Some(texture), Some(entry)) = (self.texture(tile.slot()), self.entry(tile)) else {
             return false;
         };
         let is_pressed = self.short.is_some_and(|frame| frame + 2 >= self.completed);
+        let is_eager = !texture.hints.intersects(Hints::RANDOM | Hints::HOST_ONLY);
+        let is_taken = texture.hints.contains(Hints::SINGLE_THREADED)
+            && texture.loading > 0
+            && first.is_none_or(|first| first.slot() != tile.slot());
         let is_worthwhile = entry.for_host
+            || entry.is_predicted
             || match entry.why {
                 Why::Asked | Why::Used => true,
                 Why::Parent => is_pressed,
-                Why::Ancestor => is_pressed || entry.repeats >= ANCESTOR_REPEATS,
+                Why::Ancestor => is_pressed || is_eager && entry.repeats >= ANCESTOR_REPEATS,
             };
         if entry.state != State::Queued {
             return false;
@@ -113,6 +143,10 @@ impl Residency {
             Array::Open if texture.grain(tile).is_slow && !allow_slow => {
                 self.wants.behind_slow_loads.push_back(tile);
             }
+            Array::Open if is_taken => {
+                let queue = self.wants.behind_own_load.entry(tile.slot()).or_default();
+                if tile.is_tail() { queue.push_front(tile) } else { queue.push_back(tile) }
+            }
             Array::Open => return true,
         }
         self.transition(tile, State::Parked);
@@ -127,6 +161,13 @@ impl Residency {
         let is_fresh = |tile| self.entry(tile).is_some_and(|entry| entry.failures == 0);
         let grain = texture.grain(tile);
         let cell = |tile: Tile| (tile.column() >> grain.column_bits, tile.row() >> grain.row_bits);
+        let share = match () {
+            () if texture.hints.contains(Hints::LOW_LATENCY) => 0,
+            () if texture.hints.intersects(Hints::HIGH_BANDWIDTH | Hints::SINGLE_THREADED) => {
+                MAX_LOAD_TILES
+            }
+            () => share,
+        };
         let cell_fits = tiles.len() + (1 << (grain.column_bits + grain.row_bits)) <= MAX_LOAD_TILES;
         (tile.slot(), tile.level()) == (last.slot(), last.level())
             && !tile.is_tail()
@@ -143,19 +184,33 @@ impl Residency {
         let may_displace = self.unused_before == self.completed && !self.recency.is_ghost(tile);
         match () {
             () if entry.for_host => Claim::Anything,
+            () if entry.is_predicted && entry.why != Why::Asked && entry.needed.is_none() => {
+                Claim::Nothing
+            }
             () if is_current && (tile.is_tail() || may_displace) => Claim::FinerThan(tile.level()),
             () => Claim::Nothing,
         }
     }
 
-    fn unpark_due(&mut self, allow_slow: bool, now: Duration) {
+    /// Returns whether any were.
+    fn unpark_due(&mut self, allow_slow: bool, now: Duration) -> bool {
         let mut due: Vec<_> =
             self.wants.backing_off.extract_if(.., |due| due.0 <= now).map(|due| due.1).collect();
         if allow_slow && self.wants.unparked.is_empty() {
             let slow = &mut self.wants.behind_slow_loads;
             due.extend(slow.drain(..slow.len().min(MAX_LOAD_TILES)));
         }
-        due.into_iter().for_each(|tile| self.unpark(tile));
+        let textures = &self.textures;
+        self.wants.behind_own_load.retain(|slot, queue| {
+            if self.wants.unparked.is_empty()
+                && textures[slot.index()].as_ref().is_none_or(|texture| texture.loading == 0)
+            {
+                due.extend(queue.drain(..queue.len().min(MAX_LOAD_TILES)));
+            }
+            !queue.is_empty()
+        });
+        due.iter().for_each(|&tile| self.unpark(tile));
+        !due.is_empty()
     }
 
     pub(super) fn unpark(&mut self, tile: Tile) {
@@ -167,8 +222,9 @@ impl Residency {
     fn requeue(&mut self, tile: Tile) {
         self.transition(tile, State::Queued);
         let for_host = self.entry(tile).is_some_and(|entry| entry.for_host);
+        let is_first = tile.is_tail() || self.hints(tile.slot()).contains(Hints::LOW_LATENCY);
         let queue = if for_host { &mut self.wants.host } else { &mut self.wants.unparked };
-        if tile.is_tail() { queue.push_front(tile) } else { queue.push_back(tile) }
+        if is_first { queue.push_front(tile) } else { queue.push_back(tile) }
     }
 
     /// When the next retry is due.
@@ -259,7 +315,7 @@ impl Residency {
             entry.held_for = begun + 1;
             let latency = now.saturating_sub(entry.first_asked);
             if entry.pins == 0 {
-                self.recency.insert(tile, begun);
+                self.recency.insert(self.class(tile), tile, begun);
             }
             self.changes.extend(held.runs(tile).next().map(|run| Change::Publish(tile, run.page)));
             self.transition(tile, State::Resident(held));

@@ -14,6 +14,9 @@ const ARRAY_BYTES: u64 = 10;
 #[derive(Default)]
 struct World {
     core: Residency,
+    slab_blocks: u32,
+    hints: Vec<Hints>,
+    slabs: HashMap<usize, u32>,
     now: Duration,
     published: HashSet<Tile>,
     owners: HashMap<Page, Tile>,
@@ -42,9 +45,14 @@ fn grid(slot: u32, level: u32, region: Region) -> Vec<Tile> {
 
 impl World {
     fn new(blocks: u32, textures: u32) -> Self {
-        let mut world = Self::default();
+        Self::hinted(blocks, 1, Hints::empty(), &vec![Hints::empty(); textures as usize])
+    }
+
+    fn hinted(blocks: u32, slab_blocks: u32, hints: Hints, textures: &[Hints]) -> Self {
+        let core = Residency::new(slab_blocks, hints);
+        let mut world = Self { core, slab_blocks, hints: textures.into(), ..Self::default() };
         world.core.resize(blocks, 1000);
-        (0..textures).for_each(|slot| world.add(slot));
+        (0..textures.len() as u32).for_each(|slot| world.add(slot));
         world
     }
 
@@ -53,7 +61,14 @@ impl World {
         let layout = Layout::new(desc, Extent::new(128, 128)).unwrap();
         let grain =
             Grain { column_bits: slot as u8 % 2, row_bits: slot as u8 % 2, is_slow: slot % 3 == 2 };
-        self.core.add(Slot(slot), layout, vec![grain; 13], ARRAY_BYTES);
+        self.core.add(Slot(slot), layout, self.hints[slot as usize], vec![grain; 13], ARRAY_BYTES);
+    }
+
+    fn make_slabs(&mut self) {
+        for Slab { index, blocks } in self.core.take_slabs() {
+            assert_eq!(self.slabs.insert(index, blocks), None);
+        }
+        assert_eq!(self.slabs.values().sum::<u32>(), self.core.committed_blocks());
     }
 
     fn apply(&mut self) {
@@ -74,9 +89,15 @@ impl World {
                     self.retiring.push_back((self.begun, change));
                 }
                 Change::Cancel(id) => self.loading.retain(|load| load.id != id),
-                Change::Release(block) => {
-                    assert!(self.owners.keys().all(|page| page.block() != block));
-                    self.core.released(block);
+                Change::Release(slab) => {
+                    assert!(
+                        self.owners
+                            .keys()
+                            .all(|page| page.block() / self.slab_blocks as usize != slab)
+                    );
+                    self.make_slabs();
+                    assert!(self.slabs.remove(&slab).is_some());
+                    self.core.released(slab);
                 }
             }
         }
@@ -160,6 +181,11 @@ impl World {
             assert!(self.owners.values().all(|owner| owner != tile), "loaded while still mapped");
             *self.attempts.entry(*tile).or_default() += 1;
         }
+        let slot = load.tiles[0].slot();
+        assert!(
+            !self.hints[slot.index()].contains(Hints::SINGLE_THREADED)
+                || self.loading.iter().all(|other| other.tiles[0].slot() != slot)
+        );
         self.order.extend(&load.tiles);
         self.loading.push(load);
     }
@@ -179,7 +205,10 @@ impl World {
             self.core.committed_blocks() <= committed.max(self.core.capacity() / 32),
             "over budget"
         );
+        self.make_slabs();
         for run in runs {
+            let block = run.page.block() as u32;
+            assert!(block % self.slab_blocks < self.slabs[&((block / self.slab_blocks) as usize)]);
             assert!(run.page.index() + run.len <= 32, "a run crosses blocks");
             for i in 0..run.len {
                 let tile = if run.tile.is_tail() { run.tile } else { run.tile.plus(i) };
@@ -220,7 +249,15 @@ impl World {
 fn random_events_keep_every_invariant_and_leak_nothing() {
     for seed in 0..300 {
         println!("seed {seed}");
-        let (rng, mut world) = (&mut Rng::with_seed(seed), World::new(3, 5));
+        let rng = &mut Rng::with_seed(seed);
+        let mut hints = || {
+            let mut sets =
+                std::iter::repeat_with(|| Hints::from_bits_truncate(rng.u32(..) & rng.u32(..)));
+            sets.find(|hints| hints.validate().is_ok())
+                .filter(|_| seed % 2 == 1)
+                .unwrap_or_default()
+        };
+        let mut world = World::hinted(3, 4, hints(), &[(); 5].map(|()| hints()));
         let mut pins: Vec<Vec<Tile>> = Vec::new();
         for _ in 0..1500 {
             let (slot, level) = (rng.u32(..5), rng.u32(..TAIL_LEVEL));
@@ -243,7 +280,10 @@ fn random_events_keep_every_invariant_and_leak_nothing() {
                 }
                 14 => pins.pop().into_iter().for_each(|tiles| world.core.unpin(&tiles)),
                 15 => world.core.invalidate(Slot(slot), Region::new(x * 128, y * 128, 100, 100)),
-                16 => world.core.resize(rng.u32(1..5), [30, 1000][rng.usize(..2)]),
+                16 => world.core.resize(
+                    [rng.u32(1..5), rng.u32(16..40)][usize::from(rng.u32(..4) == 0)],
+                    [30, 1000][rng.usize(..2)],
+                ),
                 17 => {
                     world.core.remove(Slot(slot));
                     world.apply();

@@ -2,17 +2,19 @@
 //!
 //! A queue only names tiles. Their entries say what became of them, so a name may be out of date.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use super::TileSet;
-use crate::texture::Tile;
+use crate::texture::{Slot, Tile};
 
 /// What one frame missed, coarsest first.
 pub(super) struct Missed {
     pub frame: u64,
     pub tiles: Vec<Tile>,
     pub next: usize,
+    /// This many, at the front, go before any others.
+    pub urgent: usize,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,6 +32,8 @@ pub(super) struct Wants {
     /// Newest first.
     pub frames: VecDeque<Missed>,
     pub behind_slow_loads: VecDeque<Tile>,
+    /// Of textures that take one load at a time.
+    pub behind_own_load: BTreeMap<Slot, VecDeque<Tile>>,
     pub behind_retirement: TileSet,
     /// With the time of the next attempt.
     pub backing_off: Vec<(Duration, Tile)>,
@@ -43,6 +47,9 @@ impl Wants {
             let mut frames = self.frames.iter().enumerate();
             frames.find_map(|(i, missed)| Some((Queue::Frame(i), *missed.tiles.get(missed.next)?)))
         };
+        if let Some(newest) = self.frames.front().filter(|newest| newest.next < newest.urgent) {
+            return Some((Queue::Frame(0), newest.tiles[newest.next]));
+        }
         match unparked.or(host) {
             // A tail is never kept waiting, since it is all that its texture has to show.
             Some(first) if !first.1.is_tail() => {

@@ -17,7 +17,7 @@ use crate::{Error, Result};
 
 /// Roughly what the bookkeeping of one tile takes.
 const ENTRY_BYTES: u64 = 192;
-const LARGE_BYTES: u64 = 4 << 20;
+pub(super) const LARGE_BYTES: u64 = 4 << 20;
 /// How long a tile's first and second failures stand: just under the waits between a load's attempts.
 /// The third stands for good.
 const FAILURE_LIFE: [Duration; 2] = [Duration::from_millis(8), Duration::from_millis(80)];
@@ -42,6 +42,8 @@ pub(super) struct Key {
     pub owner: u64,
     pub plane: Plane,
     pub region: Region,
+    /// Its texture is too large to be let in among the others.
+    pub is_apart: bool,
 }
 
 #[derive(Clone)]
@@ -62,6 +64,7 @@ impl Texels {
 
 /// Stored tiles have one shelf and each made level another. The fullest gives way first, so that
 /// a pass over a fine level cannot flush the coarse tiles, which cost far more to make again.
+/// Stored tiles that are kept apart have one too, which gives way first once it has a quarter.
 struct Shelf {
     tiles: LruCache<Key, Arc<Vec<u8>>, FxBuildHasher>,
     bytes: u64,
@@ -79,8 +82,12 @@ struct State {
 }
 
 impl State {
-    fn shelf(&mut self, plane: Plane) -> &mut Shelf {
-        let index = if let Plane::Made(level) = plane { level as usize } else { 0 };
+    fn shelf(&mut self, key: &Key) -> &mut Shelf {
+        let index = if let Plane::Made(level) = key.plane {
+            level as usize + 1
+        } else {
+            usize::from(key.is_apart)
+        };
         while self.shelves.len() <= index {
             self.shelves
                 .push(Shelf { tiles: LruCache::unbounded_with_hasher(FxBuildHasher), bytes: 0 });
@@ -93,7 +100,7 @@ impl State {
     }
 
     fn find(&mut self, key: &Key) -> Option<Texels> {
-        let memory = self.shelf(key.plane).tiles.get(key).cloned().map(Texels::Memory);
+        let memory = self.shelf(key).tiles.get(key).cloned().map(Texels::Memory);
         memory.or_else(|| self.spilled.get(key).cloned().map(Texels::Spilled))
     }
 
@@ -101,7 +108,10 @@ impl State {
     fn trim(&mut self, limit: u64) -> Option<Vec<u8>> {
         let mut spare = None;
         while self.bytes() > limit {
-            let shelf = self.shelves.iter_mut().max_by_key(|shelf| shelf.bytes)?;
+            let rank = |&(index, ref shelf): &(usize, &mut Shelf)| {
+                (index == 1 && shelf.bytes > limit / 4, shelf.bytes)
+            };
+            let (_, shelf) = self.shelves.iter_mut().enumerate().max_by_key(rank)?;
             let (_, texels) = shelf.tiles.pop_lru()?;
             shelf.bytes -= texels.len() as u64 + ENTRY_BYTES;
             spare = Arc::into_inner(texels).or(spare);
@@ -175,7 +185,7 @@ impl TileCache {
         match (state.making.remove(&key), &result) {
             (Some(true), Ok(Texels::Memory(texels))) => {
                 state.trim(self.budget - bytes - ENTRY_BYTES);
-                let shelf = state.shelf(key.plane);
+                let shelf = state.shelf(&key);
                 shelf.tiles.put(key, texels.clone());
                 shelf.bytes += bytes + ENTRY_BYTES;
                 state.made_before.extend((bytes > LARGE_BYTES).then_some(key));

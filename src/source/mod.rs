@@ -22,11 +22,12 @@ pub use terrain::terrain;
 
 use crate::Result;
 use crate::error::require;
-use crate::texture::{Extent, Region, Shape, TextureDesc};
+use crate::texture::{Extent, Hints, Region, Shape, TextureDesc};
 
 /// Anything that can produce the texels of a texture.
 ///
-/// Reads come from several worker threads at once. One that fails or panics is tried again twice;
+/// Reads come from several worker threads at once, unless the texture has
+/// [`Hints::SINGLE_THREADED`]. One that fails or panics is tried again twice;
 /// after that its tiles count as failed, and samples there come from a coarser level.
 ///
 /// ```
@@ -57,6 +58,9 @@ pub trait TileSource: Send + Sync {
     /// one tile, clipped to the level. `out` has no particular alignment and is not cleared.
     fn read(&self, level: u32, region: Region, out: &mut [u8]) -> Result<()>;
 
+    /// Tells of the hints of a texture that is being added with this source, before it reads.
+    fn advise(&self, _hints: Hints) {}
+
     /// Closes whatever the source holds open, until the next read. A streamer calls this on the
     /// sources that it read longest ago, to keep within its limit of open files.
     fn release(&self) {}
@@ -69,6 +73,10 @@ impl<S: TileSource + ?Sized> TileSource for Arc<S> {
 
     fn read(&self, level: u32, region: Region, out: &mut [u8]) -> Result<()> {
         S::read(self, level, region, out)
+    }
+
+    fn advise(&self, hints: Hints) {
+        S::advise(self, hints);
     }
 
     fn release(&self) {

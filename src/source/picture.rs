@@ -1,13 +1,12 @@
 //! Whatever the `image` crate opens, as a source of one tile: it cannot decode less than all.
 
-use std::io::BufReader;
 use std::sync::Arc;
 
 use image::{ColorType, ImageDecoder, ImageFormat, ImageReader};
 
 use super::file::LazyFile;
 use super::{OpenOptions, SourceInfo, TileSource};
-use crate::texture::{Alpha, Channels, Encoding, Format, Region, TextureDesc};
+use crate::texture::{Alpha, Channels, Encoding, Format, Hints, Region, TextureDesc};
 use crate::{Error, Result};
 
 pub(super) struct Picture {
@@ -46,8 +45,8 @@ impl Picture {
     }
 }
 
-fn decoder(file: &LazyFile) -> Result<(impl ImageDecoder + use<>, ImageFormat)> {
-    let mut reader = ImageReader::new(BufReader::new(file.open()?));
+fn decoder(file: &LazyFile) -> Result<(impl ImageDecoder, ImageFormat)> {
+    let mut reader = ImageReader::new(file.reader());
     // TGA has no signature, so the name is the guess of last resort.
     if let Ok(format) = ImageFormat::from_path(file.path()) {
         reader.set_format(format);
@@ -78,6 +77,14 @@ impl TileSource for Picture {
             add_alpha(self.info.desc.format.encoding(), out);
         }
         Ok(())
+    }
+
+    fn advise(&self, hints: Hints) {
+        self.file.advise(hints);
+    }
+
+    fn release(&self) {
+        self.file.release();
     }
 }
 

@@ -7,10 +7,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::cache::{Key, Plane, TileCache};
+use parking_lot::Mutex;
+
+use super::cache::{Key, LARGE_BYTES, Plane, TileCache};
 use super::resample::{Patch, resample};
 use super::{SourceInfo, TileSource, zeroed};
-use crate::texture::{Extent, Layout, Region, TextureDesc, blit};
+use crate::texture::{Extent, Hints, Layout, Region, TextureDesc, blit};
 use crate::{Error, Result};
 
 /// A load that must read more than this to make its tile can take a long time.
@@ -22,6 +24,9 @@ pub(crate) struct Pyramid {
     cache: Arc<TileCache>,
     /// Tells this pyramid's tiles from others in the cache.
     pub serial: u64,
+    pub hints: Hints,
+    /// Held across calls of a source that takes one at a time.
+    turn: Mutex<()>,
     has_cached: AtomicBool,
 }
 
@@ -34,10 +39,29 @@ pub(crate) struct Reading<'a> {
 }
 
 impl Pyramid {
-    pub fn new(source: Arc<dyn TileSource>, cache: Arc<TileCache>, serial: u64) -> Result<Self> {
-        let info = source.info();
+    pub fn new(
+        source: Arc<dyn TileSource>,
+        cache: Arc<TileCache>,
+        serial: u64,
+        hints: Hints,
+    ) -> Result<Self> {
+        let mut info = source.info();
         info.validate()?;
-        Ok(Self { source, info, cache, serial, has_cached: AtomicBool::new(false) })
+        source.advise(hints);
+        if hints.contains(Hints::HOST_ONLY) {
+            // Only tiles can be cached.
+            let tile = Layout::square_tile(&info.desc);
+            info.levels.iter_mut().for_each(|level| level.tile = level.tile.or(Some(tile)));
+        }
+        Ok(Self {
+            source,
+            info,
+            cache,
+            serial,
+            hints,
+            turn: Mutex::default(),
+            has_cached: false.into(),
+        })
     }
 
     pub fn desc(&self) -> TextureDesc {
@@ -46,6 +70,21 @@ impl Pyramid {
 
     pub fn source(&self) -> &Arc<dyn TileSource> {
         &self.source
+    }
+
+    /// Has the source close what it holds open.
+    pub fn release(&self) {
+        // A worker must outlive a caller's source that panics here too.
+        let _ = self.call(|| {
+            self.source.release();
+            Ok(())
+        });
+    }
+
+    fn call(&self, call: impl FnOnce() -> Result<()>) -> Result<()> {
+        let _turn = self.hints.contains(Hints::SINGLE_THREADED).then(|| self.turn.lock());
+        catch_unwind(AssertUnwindSafe(call))
+            .unwrap_or_else(|_| Err(Error::other("the source panicked")))
     }
 
     /// The unit in which a level is decoded or made, if it has one.
@@ -79,7 +118,9 @@ impl Pyramid {
     ) -> Result<()> {
         // Where the next level is made from this one, it is about to need the same tiles.
         let is_basis = matches!(self.plane(level + 1), Plane::Made(_));
-        self.read_plane(self.plane(level), parts, reading.keep || is_basis, reading)
+        let keep =
+            reading.keep || is_basis || self.hints.intersects(Hints::REUSABLE | Hints::HOST_ONLY);
+        self.read_plane(self.plane(level), parts, keep, reading)
     }
 
     /// Forgets what was decoded or made from `region` of level 0.
@@ -153,10 +194,17 @@ impl Pyramid {
         let size = self.desc().format.texel_bytes();
         for index in indices {
             let region = Region::of_tile(index, tile, self.extent(plane));
-            let key = Key { owner: self.serial, plane, region };
+            let key = Key {
+                owner: self.serial,
+                plane,
+                region,
+                is_apart: self.hints.contains(Hints::LARGE),
+            };
             let used: u64 = parts.iter().map(|part| self.bytes(part.0.intersect(region))).sum();
             let bytes = self.bytes(region);
-            let cached = if keep || used < bytes || matches!(plane, Plane::Made(_)) {
+            // No hint has a whole picture, or a pass over one, repeated for each tile.
+            let may_keep = !self.hints.intersects(Hints::SKIP_HOST_CACHE) || bytes > LARGE_BYTES;
+            let cached = if may_keep && (keep || used < bytes) || matches!(plane, Plane::Made(_)) {
                 self.has_cached.store(true, Relaxed);
                 let cancelled = reading.cancelled;
                 Some(self.cache.get_or_make(
@@ -194,10 +242,7 @@ impl Pyramid {
             return Err(Error::other("the read was cancelled"));
         }
         match plane {
-            Plane::Stored(index) => {
-                catch_unwind(AssertUnwindSafe(|| self.source.read(index, region, out)))
-                    .unwrap_or_else(|_| Err(Error::other("the source panicked")))
-            }
+            Plane::Stored(index) => self.call(|| self.source.read(index, region, out)),
             Plane::Made(level) => {
                 let basis = self.basis(level);
                 let (from, to) = (self.extent(basis), self.extent(plane));

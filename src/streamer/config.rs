@@ -1,9 +1,9 @@
 //! A streamer's budgets, and how the device budget is divided.
 
-use crate::backend::{Connect, TableSize};
+use crate::backend::{Costs, TableSize};
 use crate::error::require;
 use crate::source::TileCache;
-use crate::texture::{BLOCK_BYTES, PAGE_BYTES};
+use crate::texture::{BLOCK_BYTES, Hints, PAGE_BYTES};
 use crate::{Error, Result, parallel};
 
 const MIN_STAGING: u64 = 4 << 20;
@@ -14,8 +14,9 @@ const MAX_DEVICE_BUDGET: u64 = 1 << 41;
 #[derive(Clone, Debug)]
 pub struct Config {
     pub(super) device_budget: u64,
-    pub(super) staging_budget: u64,
-    pub(super) host_cache: u64,
+    staging_budget: Option<u64>,
+    host_cache: Option<u64>,
+    pub(super) hints: Hints,
     pub(super) workers: usize,
     pub(super) open_files: usize,
 }
@@ -24,8 +25,9 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             device_budget: 512 << 20,
-            staging_budget: 64 << 20,
-            host_cache: 256 << 20,
+            staging_budget: None,
+            host_cache: None,
+            hints: Hints::empty(),
             workers: parallel::cores().clamp(2, 32),
             open_files: 128,
         }
@@ -42,12 +44,12 @@ impl Config {
 
     /// Host memory that tiles are decoded into, pinned for a GPU. 64 MiB by default, and at least 4.
     pub fn staging_budget(self, staging_budget: u64) -> Self {
-        Self { staging_budget, ..self }
+        Self { staging_budget: Some(staging_budget), ..self }
     }
 
     /// Host memory for decoded tiles that may be needed again. 256 MiB by default, and at least 16.
     pub fn host_cache(self, host_cache: u64) -> Self {
-        Self { host_cache, ..self }
+        Self { host_cache: Some(host_cache), ..self }
     }
 
     /// Threads that read and decode. By default one a core, from 2 to 32.
@@ -60,8 +62,24 @@ impl Config {
         Self { open_files, ..self }
     }
 
+    /// How to use memory, and the hints of every texture that does not contradict them. None by default.
+    pub fn hints(self, hints: Hints) -> Self {
+        Self { hints, ..self }
+    }
+
+    /// The staging budget and the host cache.
+    pub(super) fn host_budgets(&self) -> [u64; 2] {
+        let is_low = self.hints.contains(Hints::LOW_MEMORY);
+        [
+            self.staging_budget.unwrap_or(if is_low { MIN_STAGING } else { 64 << 20 }),
+            self.host_cache.unwrap_or(if is_low { TileCache::MIN_BUDGET } else { 256 << 20 }),
+        ]
+    }
+
     pub(super) fn validate(&self) -> Result<()> {
-        let Self { staging_budget, host_cache, workers, open_files, .. } = *self;
+        let (&Self { workers, open_files, .. }, [staging_budget, host_cache]) =
+            (self, self.host_budgets());
+        self.hints.validate()?;
         require!(
             staging_budget >= MIN_STAGING,
             "the staging budget is {staging_budget} bytes, under 4 MiB"
@@ -97,12 +115,12 @@ pub(super) struct Shares {
 
 impl Shares {
     /// For `slots` textures, whose arrays would take `array_bytes` if all were open.
-    pub fn new<B: Connect>(budget: u64, slots: usize, array_bytes: u64) -> Result<Self> {
+    pub fn new(costs: Costs, budget: u64, slots: usize, array_bytes: u64) -> Result<Self> {
         require!(budget <= MAX_DEVICE_BUDGET, "the device budget is {budget} bytes, over 2 TiB");
         // At most a third full, so that a search rarely goes past its first cell.
         let cells = (3 * (budget / PAGE_BYTES as u64) as u32).max(256).next_power_of_two();
         let table = TableSize { cells, records: (slots as u32).max(64).next_power_of_two() };
-        let table_bytes = B::table_bytes(table);
+        let table_bytes = costs.table_bytes(table);
         // The floor has room for the largest array that there can be.
         let reserved = table_bytes + array_bytes.min((budget / 8).max(640 << 10));
         match budget.saturating_sub(reserved) / BLOCK_BYTES {

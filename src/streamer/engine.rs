@@ -225,12 +225,13 @@ impl Engine {
             state.retired.pop_front_if(|(frame, _)| *frame <= self.frames_done)
         });
         let due: Vec<_> = due.take(RETIRE_BATCH).map(|(_, retired)| retired).collect();
-        let releases = std::mem::take(&mut state.releases);
-        if due.is_empty() && releases.is_empty() {
+        let (slabs, releases) = (state.residency.take_slabs(), std::mem::take(&mut state.releases));
+        if due.is_empty() && releases.is_empty() && slabs.is_empty() {
             return Ok(false);
         }
         let (mut unmapped, mut closed) = (Vec::new(), Vec::new());
         MutexGuard::unlocked(state, || {
+            slabs.into_iter().try_for_each(|slab| self.store.commit(slab))?;
             let mut mapped = Vec::new();
             for retired in due {
                 match retired {
@@ -249,12 +250,12 @@ impl Engine {
                 self.store.flush()?;
             }
             closed.iter_mut().for_each(|(array, _)| *array = None);
-            releases.iter().for_each(|&block| self.store.release(block));
+            releases.iter().for_each(|&slab| self.store.release(slab));
             Result::<()>::Ok(())
         })?;
         unmapped.into_iter().for_each(|run| state.residency.reclaim(run));
         closed.into_iter().for_each(|(_, bytes)| state.residency.closed(bytes));
-        releases.into_iter().for_each(|block| state.residency.released(block));
+        releases.into_iter().for_each(|slab| state.residency.released(slab));
         state.apply(&mut self.shared.table.lock());
         Ok(true)
     }
@@ -264,6 +265,7 @@ impl Engine {
         let is_small =
             self.ready.values().map(|(load, _)| load.tiles.len()).sum::<usize>() < FILL_TILES;
         if is_small
+            && !self.ready.values().any(|(load, _)| load.is_urgent)
             && self.store.needs_polling()
             && self.loader.is_busy()
             && self.gathering_since.elapsed() < GATHER
@@ -295,7 +297,11 @@ impl Engine {
         let array = array
             .ok_or_else(|| Error::other("tiles were loaded for a texture without an array"))?;
         let runs = state.residency.place(loads.iter().map(|load| load.id));
-        let ticket = MutexGuard::unlocked(state, || self.store.fill(&array, &runs, &texels))?;
+        let slabs = state.residency.take_slabs();
+        let ticket = MutexGuard::unlocked(state, || {
+            slabs.into_iter().try_for_each(|slab| self.store.commit(slab))?;
+            self.store.fill(&array, &runs, &texels)
+        })?;
         self.filling.push_back((ticket, loads));
         Ok(true)
     }
@@ -311,8 +317,9 @@ impl Engine {
         else {
             return has_closed;
         };
-        let (serial, bytes) = (texture.pyramid.serial, texture.array_bytes);
-        let opened = MutexGuard::unlocked(state, || self.store.open(&layout));
+        let (serial, hints, bytes) =
+            (texture.pyramid.serial, texture.pyramid.hints, texture.array_bytes);
+        let opened = MutexGuard::unlocked(state, || self.store.open(&layout, hints));
         let capacity = state.residency.capacity();
         let Some(texture) = state.slot_mut(slot).filter(|texture| texture.pyramid.serial == serial)
         else {

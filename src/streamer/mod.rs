@@ -23,11 +23,11 @@ pub use requests::Pinned;
 use state::{Shared, State};
 pub use stats::{FrameReport, Stats, Waited};
 
-use crate::backend::{Backend, Connection, Front, Setup, Store, Table};
+use crate::backend::{Backend, Connection, Costs, Front, Setup, Store, Table};
 use crate::loader::Loader;
-use crate::residency::Progress;
+use crate::residency::{Progress, Residency};
 use crate::source::TileCache;
-use crate::texture::{BLOCK_PAGES, PAGE_BYTES, TextureId};
+use crate::texture::{BLOCK_PAGES, Hints, PAGE_BYTES, TextureId};
 use crate::{Error, Result};
 
 /// How long shrinking waits for the frames in flight, and then for displaced tails and pins.
@@ -49,6 +49,8 @@ pub struct Streamer<B: Backend> {
     next_serial: u64,
     /// What the arrays of all textures would take.
     array_bytes: u64,
+    costs: Costs,
+    hints: Hints,
     shares: Shares,
     /// Whether the caller has waited since the last frame, and so cares more for a true picture of
     /// what is in use than for the last microseconds.
@@ -67,10 +69,13 @@ impl<B: Backend> Streamer<B> {
         wrap: impl FnOnce(Box<dyn Store>) -> Box<dyn Store>,
     ) -> Result<Self> {
         config.validate()?;
-        let shares = Shares::new::<B>(config.device_budget, 0, 0)?;
+        let (&Config { device_budget, hints, .. }, [staging_budget, host_cache]) =
+            (&config, config.host_budgets());
+        let costs = backend.costs(hints)?;
+        let shares = Shares::new(costs, device_budget, 0, 0)?;
         let (waker, wakes) = crossbeam_channel::bounded(1);
         let shared = Arc::new(Shared {
-            state: State::new(shares).into(),
+            state: State::new(shares, Residency::new(costs.slab_blocks, hints)).into(),
             table: Table::new(shares.table).into(),
             progressed: Default::default(),
             waiters: 0.into(),
@@ -81,22 +86,33 @@ impl<B: Backend> Streamer<B> {
             started: Instant::now(),
         });
         let wake = move || waker.try_send(()).unwrap_or_default();
-        let Config { device_budget, staging_budget, .. } = config;
-        let setup = Setup { device_budget, staging_budget, wake: Box::new(wake.clone()) };
+
+        let setup = Setup { hints, device_budget, staging_budget, wake: Box::new(wake.clone()) };
         let Connection { front, store, staging } = backend.connect(setup)?;
-        let loader = Loader::new(config.workers, config.open_files, staging, wake)?;
-        let engine = Engine::new(shared.clone(), wakes, loader, wrap(store));
+        let mut store = wrap(store);
+        shared
+            .state
+            .lock()
+            .residency
+            .take_slabs()
+            .into_iter()
+            .try_for_each(|slab| store.commit(slab))?;
+        let is_write_only = hints.contains(Hints::WRITE_COMBINED_STAGING);
+        let loader = Loader::new(config.workers, config.open_files, staging, is_write_only, wake)?;
+        let engine = Engine::new(shared.clone(), wakes, loader, store);
         Ok(Self {
             engine: Some(
                 std::thread::Builder::new().name("miptail-engine".into()).spawn(|| engine.run())?,
             ),
             front,
             shared,
-            cache: Arc::new(TileCache::new(config.host_cache)),
+            cache: Arc::new(TileCache::new(host_cache)),
             free_ids: VecDeque::new(),
             slots: 0,
             next_serial: 0,
             array_bytes: 0,
+            costs,
+            hints,
             shares,
             has_waited: false,
         })
@@ -112,7 +128,7 @@ impl<B: Backend> Streamer<B> {
     /// If memory must be given back, this waits for the frames in flight, and until the tails and
     /// pinned tiles that had to move are resident again.
     pub fn set_device_budget(&mut self, bytes: u64) -> Result<()> {
-        self.share_out(Shares::new::<B>(bytes, self.slots, self.array_bytes)?)
+        self.share_out(Shares::new(self.costs, bytes, self.slots, self.array_bytes)?)
     }
 
     fn share_out(&mut self, shares: Shares) -> Result<()> {

@@ -8,7 +8,7 @@ use super::{Streamer, Waited};
 use crate::backend::{Backend, Front};
 use crate::residency::Progress;
 use crate::source::zeroed;
-use crate::texture::{Extent, PAGE_BYTES, Region, Slot, TextureId, Tile, blit};
+use crate::texture::{Extent, Hints, PAGE_BYTES, Region, Slot, TextureId, Tile, blit};
 use crate::{Error, Result};
 
 /// [`Streamer::read`] goes through a large region in steps of at most this many tiles.
@@ -39,16 +39,15 @@ impl Drop for Pinned {
     }
 }
 
-/// The tiles of a region, with their tails, if they fit beside what is pinned.
+/// The tiles of regions of levels, with their tails, if they fit beside what is pinned.
 fn tiles_that_fit(
     state: &State,
     what: &'static str,
     id: TextureId,
-    level: u32,
-    region: Region,
+    regions: &[(u32, Region)],
 ) -> Result<Vec<Tile>> {
     let (layout, residency) = (state.layout(id)?, &state.residency);
-    layout.desc.check_region(level, region)?;
+    regions.iter().try_for_each(|&(level, region)| layout.desc.check_region(level, region))?;
     let room = u64::from(residency.capacity() - residency.pinned_pages());
     let refuse = |pages: u64| {
         let [needed, available] =
@@ -56,11 +55,15 @@ fn tiles_that_fit(
         Err(Error::Budget { what, needed, available })
     };
     // Counted before they are listed, since there could be billions.
-    let count = region.in_tiles(layout.tile).extent().texels();
-    if count > residency.capacity().into() && !layout.in_tail(level) {
+    let tiled = regions.iter().filter(|(level, _)| !layout.in_tail(*level));
+    let count =
+        tiled.map(|(_, region)| region.in_tiles(layout.tile).extent().texels()).sum::<u64>();
+    if count > residency.capacity().into() {
         return refuse(count);
     }
-    let tiles = residency.with_tails(id.slot(), layout.tiles_in(id.slot(), level, region));
+    let tiles =
+        regions.iter().flat_map(|&(level, region)| layout.tiles_in(id.slot(), level, region));
+    let tiles = residency.with_tails(id.slot(), tiles);
     match residency.pages_to_pin(&tiles) {
         pages if pages > room => refuse(pages),
         _ => Ok(tiles),
@@ -75,7 +78,7 @@ impl<B: Backend> Streamer<B> {
     /// loads are withdrawn when they are dropped.
     pub fn request(&mut self, id: TextureId, level: u32, region: Region) -> Result<()> {
         self.shared.edit(|state| {
-            let tiles = tiles_that_fit(state, "the region", id, level, region)?;
+            let tiles = tiles_that_fit(state, "the region", id, &[(level, region)])?;
             state.residency.request(&tiles, self.shared.now());
             Ok(())
         })
@@ -87,10 +90,27 @@ impl<B: Backend> Streamer<B> {
     pub fn pin(&mut self, id: TextureId, level: u32, region: Region) -> Result<Pinned> {
         self.open(id)?;
         self.shared.edit(|state| {
-            let tiles = tiles_that_fit(state, "the pin", id, level, region)?;
+            let tiles = tiles_that_fit(state, "the pin", id, &[(level, region)])?;
             state.residency.pin(&tiles, self.shared.now());
             let serial = state.texture(id)?.pyramid.serial;
             Ok(Pinned { shared: Arc::downgrade(&self.shared), slot: id.slot(), serial, tiles })
+        })
+    }
+
+    /// Pins all of a texture for good, if its hints say so.
+    pub(super) fn pin_if_small(&mut self, id: TextureId) -> Result<()> {
+        let pyramid = self.shared.state.lock().texture(id)?.pyramid.clone();
+        if !pyramid.hints.contains(Hints::SMALL) {
+            return Ok(());
+        }
+        self.open(id)?;
+        let desc = pyramid.desc();
+        let levels: Vec<_> =
+            (0..desc.levels()).map(|level| (level, desc.level_extent(level).into())).collect();
+        self.shared.edit(|state| {
+            let tiles = tiles_that_fit(state, "a texture with the hint SMALL", id, &levels)?;
+            state.residency.pin(&tiles, self.shared.now());
+            Ok(())
         })
     }
 

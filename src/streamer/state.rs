@@ -133,8 +133,7 @@ impl Shared {
 }
 
 impl State {
-    pub fn new(shares: Shares) -> Self {
-        let mut residency = Residency::default();
+    pub fn new(shares: Shares, mut residency: Residency) -> Self {
         residency.resize(shares.blocks, shares.array_room);
         Self {
             residency,
@@ -225,7 +224,7 @@ impl State {
                 Change::Cancel(load) => {
                     self.cancel_flags.remove(&load).inspect(|flag| flag.store(true, Relaxed));
                 }
-                Change::Release(block) => self.releases.push(block),
+                Change::Release(slab) => self.releases.push(slab),
             }
         }
     }

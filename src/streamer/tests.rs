@@ -8,7 +8,7 @@ use super::*;
 use crate::backend::Array;
 use crate::loader::{Decoded, Staging};
 use crate::residency::Feedback;
-use crate::texture::{Layout, Run, Tail};
+use crate::texture::{Layout, Run, Slab, Tail};
 use crate::{
     Address, Channels, Cpu, Cuda, Encoding, Format, Lookup, Procedural, Sampler, TextureDesc,
 };
@@ -52,8 +52,12 @@ impl Store for Chaos {
         true
     }
 
-    fn open(&mut self, layout: &Layout) -> Result<(Arc<dyn Array>, Tail)> {
-        self.inner.open(layout)
+    fn open(&mut self, layout: &Layout, hints: Hints) -> Result<(Arc<dyn Array>, Tail)> {
+        self.inner.open(layout, hints)
+    }
+
+    fn commit(&mut self, slab: Slab) -> Result<()> {
+        self.inner.commit(slab)
     }
 
     fn fill(&mut self, array: &Arc<dyn Array>, runs: &[Run], texels: &[Decoded]) -> Result<u64> {
@@ -91,8 +95,8 @@ impl Store for Chaos {
         self.inner.flush()
     }
 
-    fn release(&mut self, block: usize) {
-        self.inner.release(block);
+    fn release(&mut self, slab: usize) {
+        self.inner.release(slab);
     }
 
     fn frames_done(&mut self) -> Result<u64> {

@@ -9,7 +9,7 @@ use crate::backend::{Backend, Front, Table};
 use crate::error::require;
 use crate::residency::{Counts, Grain, MAX_LOAD_TILES};
 use crate::source::Pyramid;
-use crate::texture::{Layout, Region, Sampler, Slot, TextureDesc, TextureId};
+use crate::texture::{Hints, Layout, Region, Sampler, Slot, TextureDesc, TextureId};
 use crate::{Result, TileSource};
 
 impl<B: Backend> Streamer<B> {
@@ -22,6 +22,17 @@ impl<B: Backend> Streamer<B> {
         source: impl TileSource + 'static,
         sampler: Sampler,
     ) -> Result<TextureId> {
+        self.add_with(source, sampler, Hints::empty())
+    }
+
+    /// Like [`add`](Self::add), with hints of the texture's own.
+    pub fn add_with(
+        &mut self,
+        source: impl TileSource + 'static,
+        sampler: Sampler,
+        hints: Hints,
+    ) -> Result<TextureId> {
+        let hints = hints.over(self.hints)?;
         let reused = self.free_ids.front().copied();
         require!(
             reused.is_some() || self.slots < Slot::COUNT as usize,
@@ -29,16 +40,21 @@ impl<B: Backend> Streamer<B> {
             Slot::COUNT
         );
         let id = reused.unwrap_or(TextureId::first(Slot(self.slots as u32)));
-        self.install(id, Arc::new(source), sampler, 0)?;
+        self.install(id, Arc::new(source), sampler, hints)?;
         self.free_ids.pop_front();
-        Ok(id)
+        self.pin_if_small(id).map(|()| id).or_else(|error| self.remove(id).and(Err(error)))
     }
 
-    /// Gives a texture another source, of any size or format. It keeps its id and its sampler, and
-    /// loses its pins and tallies. If this fails, the texture is as it was.
+    /// Gives a texture another source, of any size or format. It keeps its id, sampler and hints,
+    /// and loses its pins and tallies. If this fails, the texture keeps its old source.
     pub fn replace(&mut self, id: TextureId, source: impl TileSource + 'static) -> Result<()> {
-        let old = self.shared.state.lock().texture(id).map(|old| (old.sampler, old.array_bytes))?;
-        self.install(id, Arc::new(source), old.0, old.1)
+        let (old, sampler) =
+            self.shared.state.lock().texture(id).map(|old| (old.pyramid.clone(), old.sampler))?;
+        self.install(id, Arc::new(source), sampler, old.hints)?;
+        self.pin_if_small(id).or_else(|error| {
+            self.install(id, old.source().clone(), sampler, old.hints)?;
+            self.pin_if_small(id).and(Err(error))
+        })
     }
 
     fn install(
@@ -46,19 +62,20 @@ impl<B: Backend> Streamer<B> {
         id: TextureId,
         source: Arc<dyn TileSource>,
         sampler: Sampler,
-        replaced_bytes: u64,
+        hints: Hints,
     ) -> Result<()> {
+        let replaced_bytes = self.shared.state.lock().texture(id).map_or(0, |old| old.array_bytes);
         self.next_serial += 1;
-        let pyramid = Pyramid::new(source, self.cache.clone(), self.next_serial)?;
+        let pyramid = Pyramid::new(source, self.cache.clone(), self.next_serial, hints)?;
         sampler.validate(&pyramid.desc())?;
-        let (tile, array_bytes) = self.front.measure(&pyramid.desc())?;
+        let (tile, array_bytes) = self.front.measure(&pyramid.desc(), hints)?;
         let (layout, slot) = (Layout::new(pyramid.desc(), tile)?, id.slot());
         let grains =
             (0..layout.desc.levels()).map(|level| grain(&pyramid, &layout, level)).collect();
 
         let (slots, all_bytes) =
             (self.slots.max(slot.index() + 1), self.array_bytes - replaced_bytes + array_bytes);
-        self.share_out(Shares::new::<B>(self.shares.budget, slots, all_bytes)?)?;
+        self.share_out(Shares::new(self.costs, self.shares.budget, slots, all_bytes)?)?;
         (self.slots, self.array_bytes) = (slots, all_bytes);
         let texture = Texture {
             id,
@@ -77,7 +94,7 @@ impl<B: Backend> Streamer<B> {
             state.textures.resize_with(slots, || None);
             let replaced = vacate(state, slot, table);
             state.textures[slot.index()] = Some(texture);
-            state.residency.add(slot, layout, grains, array_bytes);
+            state.residency.add(slot, layout, hints, grains, array_bytes);
             state.publish_record(slot, table);
             Ok(replaced)
         })?;

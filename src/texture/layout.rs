@@ -4,7 +4,7 @@ use super::{Extent, Region, Shape, Slot, TextureDesc, Tile};
 use crate::{Error, Result};
 
 pub(crate) const PAGE_BYTES: usize = 64 << 10;
-/// Memory is taken and given back in blocks of this many pages.
+/// Memory is counted in blocks of this many pages, the least that the driver gives.
 pub(crate) const BLOCK_PAGES: u32 = 32;
 pub(crate) const BLOCK_BYTES: u64 = BLOCK_PAGES as u64 * PAGE_BYTES as u64;
 
@@ -25,6 +25,18 @@ impl Page {
     pub const fn plus(self, count: u32) -> Self {
         Self(self.0 + count)
     }
+}
+
+/// Blocks that are taken from the driver, and given back, together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Slab {
+    pub index: usize,
+    pub blocks: u32,
+}
+
+impl Slab {
+    /// After a change of budget, at most this many slabs stay that are short of the full size.
+    pub const MAX_SMALL: usize = 32;
 }
 
 /// Consecutive pages of one block, and what they hold: as many tiles of a row, from `tile` on, or
@@ -127,6 +139,14 @@ impl Layout {
     /// The tail that samples of `tile` fall back on in the end.
     pub fn tail_of(&self, tile: Tile) -> Tile {
         self.tail_of_layer(tile.slot(), self.index_of(tile)[2])
+    }
+
+    /// The tile `steps` along an axis from this one on its level, if there is one.
+    pub fn neighbour(&self, tile: Tile, axis: usize, steps: i32) -> Option<Tile> {
+        let mut index = self.index_of(tile);
+        index[axis] = index[axis].checked_add_signed(steps).filter(|_| !tile.is_tail())?;
+        let grid = self.desc.level_extent(tile.level()).in_tiles(self.tile);
+        (index[axis] < grid.axes()[axis]).then(|| self.tile_at(tile.slot(), tile.level(), index))
     }
 
     /// The right name for a tile that was named before the tail was known.

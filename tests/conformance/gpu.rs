@@ -8,7 +8,7 @@ use miptail::{
 };
 
 use crate::reference::{Coded, Query, Settings};
-use crate::rig::{FOREVER, Rig, config, distance, kernel, settle, stream, tiles};
+use crate::rig::{FOREVER, Rig, Sparse, config, distance, kernel, settle, stream, tiles};
 use crate::sampling::{near_an_edge, with_gradients};
 
 fn plain(red: f32) -> impl TileSource {
@@ -108,7 +108,7 @@ fn roam(sampler: Sampler) {
 #[test]
 #[ignore = "needs a GPU"]
 fn sizes_that_the_hardware_would_get_wrong_are_refused_and_the_largest_are_right() {
-    let mut streamer = Cuda::streamer(64);
+    let mut streamer = Sparse::streamer(64);
     for (width, height) in [(32768, 32768), (32769, 128), (1 << 20, 1 << 20)] {
         let refused = streamer
             .add(Coded::new(TextureDesc::new(width, height, Format::RGBA8)), Sampler::point());
@@ -167,7 +167,7 @@ fn the_drivers_own_count_of_memory_follows_the_budget_and_returns_to_where_it_wa
 fn the_software_sampler_is_within_its_stated_bounds_of_the_hardware() {
     let (rng, source) =
         (&mut Rng::with_seed(3), Coded::new(TextureDesc::new(1023, 777, Format::RGBA8)));
-    let (dense, mut streamer) = (Cuda::dense(source), Cpu::streamer(32));
+    let (dense, mut streamer) = (Sparse::dense(source), Cpu::streamer(32));
     // Anisotropy 0 stands for a given level. Each has a limit on the mean error and on the largest.
     for (anisotropy, mean_limit, limit) in
         [(0, 0.001, 0.006), (1, 0.02, 0.15), (4, 0.02, 0.15), (16, 0.02, 0.15)]

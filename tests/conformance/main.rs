@@ -2,6 +2,7 @@
 
 mod colour;
 mod gpu;
+mod hints;
 mod reference;
 mod residency;
 mod rig;
@@ -13,7 +14,7 @@ macro_rules! suite {
             $($(#[test] fn $test() { crate::$module::$test::<miptail::Cpu>() })*)*
         }
         mod sparse {
-            $($(#[test] #[ignore = "needs a GPU"] fn $test() { crate::$module::$test::<miptail::Cuda>() })*)*
+            $($(#[test] #[ignore = "needs a GPU"] fn $test() { crate::$module::$test::<crate::rig::Sparse>() })*)*
         }
     };
 }
@@ -49,6 +50,23 @@ suite! {
         shrinking_the_budget_gives_memory_back_and_keeps_tails_and_pins,
         waiting_has_a_time_limit,
         bad_arguments_are_errors_that_change_nothing,
+    ],
+    hints: [
+        contradictory_and_misplaced_hints_are_refused_by_name,
+        sequential_reads_ahead_of_travel_and_nowhere_else,
+        reading_ahead_takes_no_page_that_is_in_use,
+        random_and_host_only_load_no_ancestors_for_a_lasting_miss,
+        single_use_goes_first_reusable_last_and_large_only_for_its_own_kind,
+        hints_decide_what_the_host_cache_keeps,
+        large_does_not_flush_the_host_cache,
+        write_heavy_reloads_without_a_frame_that_misses,
+        small_is_loaded_whole_and_stays_or_is_refused,
+        low_latency_jumps_the_queue_and_high_bandwidth_fills_its_batches,
+        single_threaded_reads_one_at_a_time_and_holds_up_no_other_source,
+        pooled_allocation_takes_all_at_once_and_direct_gives_it_back,
+        low_memory_lets_go_of_idle_tiles_and_keeps_a_small_cache,
+        uncached_reads_pass_the_systems_cache,
+        each_kind_of_staging_gives_the_same_texels_or_is_refused_by_name,
     ],
     colour: [
         checkerboard_mips_are_188_in_srgb_and_128_in_data,

@@ -10,22 +10,9 @@ use miptail::{
 };
 
 use crate::reference::Coded;
-use crate::rig::{FOREVER, Gate, Hooked, Rig, config, distance, hooked, settle, tiles};
-
-fn square(side: u32, seed: u32) -> Coded {
-    Coded { desc: TextureDesc::new(side, side, Format::RGBA8), seed }
-}
-
-/// Settles on some tiles, and checks a texel of each.
-fn check<B: Rig>(streamer: &mut Streamer<B>, id: miptail::TextureId, source: Coded, view: Region) {
-    let samples = settle(streamer, id, &tiles(source.desc.extent().width, view));
-    for (sample, [x, y, _]) in samples.iter().zip(view.positions()) {
-        assert!(
-            distance(sample.color, source.color(0, [x * 128 + 64, y * 128 + 64, 0])) < 1e-6,
-            "tile {x},{y}"
-        );
-    }
-}
+use crate::rig::{
+    FOREVER, Gate, Hooked, Rig, check, config, distance, gated, hooked, settle, square, tiles,
+};
 
 pub fn a_removed_or_replaced_texture_shows_no_stale_texel<B: Rig>() {
     let (mut streamer, view) = (B::streamer(16), Region::new(0, 0, 4, 4));
@@ -142,14 +129,8 @@ pub fn four_times_the_budget_blurs_steadily_and_recovers<B: Rig>() {
 }
 
 pub fn a_camera_jump_drops_the_old_requests<B: Rig>() {
-    let (mut streamer, gate) = (B::streamer(256), Arc::new(Gate::default()));
-    let held = gate.clone();
-    let id = streamer
-        .add(
-            hooked(square(8192, 0), move |level, region| held.pass(level, region)),
-            Sampler::point(),
-        )
-        .unwrap();
+    let (mut streamer, (source, gate)) = (B::streamer(256), gated(square(8192, 0)));
+    let id = streamer.add(source, Sampler::point()).unwrap();
     streamer.sample(id, &tiles(8192, Region::new(0, 0, 64, 16))).unwrap();
     while gate.reads.lock().len() < 3 {
         std::thread::yield_now();
@@ -226,9 +207,7 @@ pub fn a_damaged_untiled_picture_is_tried_three_times_until_invalidated<B: Rig>(
 }
 
 pub fn a_dropped_pin_withdraws_its_loads<B: Rig>() {
-    let (mut streamer, gate) = (B::streamer(128), Arc::new(Gate::default()));
-    let held = gate.clone();
-    let source = hooked(square(4096, 0), move |level, region| held.pass(level, region));
+    let (mut streamer, (source, gate)) = (B::streamer(128), gated(square(4096, 0)));
     let id = streamer.add(source, Sampler::point()).unwrap();
     drop(streamer.pin(id, 0, Region::new(0, 0, 4096, 4096)).unwrap());
     gate.open();
@@ -401,7 +380,7 @@ pub fn pins_stay_and_are_refused_past_the_budget<B: Rig>() {
         Err(Error::Budget { .. })
     ));
     assert!(matches!(streamer.set_device_budget(5 << 20), Err(Error::Budget { .. })));
-    let tour = |streamer: &mut Streamer<B>| {
+    let tour = |streamer: &mut Streamer<B::Backend>| {
         (10..20).for_each(|row| check(streamer, id, source, Region::new(0, row, 32, 1)));
         streamer
             .sample(id, &tiles(4096, Region::new(0, 0, 8, 8)))
@@ -436,14 +415,8 @@ pub fn shrinking_the_budget_gives_memory_back_and_keeps_tails_and_pins<B: Rig>()
 }
 
 pub fn waiting_has_a_time_limit<B: Rig>() {
-    let (mut streamer, gate) = (B::streamer(16), Arc::new(Gate::default()));
-    let held = gate.clone();
-    let id = streamer
-        .add(
-            hooked(square(1024, 0), move |level, region| held.pass(level, region)),
-            Sampler::point(),
-        )
-        .unwrap();
+    let (mut streamer, (source, gate)) = (B::streamer(16), gated(square(1024, 0)));
+    let id = streamer.add(source, Sampler::point()).unwrap();
     streamer.request(id, 0, Region::new(0, 0, 256, 128)).unwrap();
     assert_eq!(streamer.wait(Duration::from_millis(20)).unwrap(), Waited::TimedOut);
     assert!(

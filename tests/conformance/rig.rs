@@ -7,8 +7,8 @@ use miptail::cuda::{Array, Sampling, TextureObject};
 use miptail::cudarc::driver::{CudaFunction, CudaStream, LaunchConfig, PushKernelArg};
 use miptail::cudarc::nvrtc::Ptx;
 use miptail::{
-    Backend, Config, Cpu, Cuda, Lookup, Region, Result, Sample, Shape, SourceInfo, Streamer,
-    TextureId, TileSource, Waited,
+    Backend, Config, Cpu, Cuda, Format, Lookup, Region, Result, Sample, Shape, SourceInfo,
+    Streamer, TextureDesc, TextureId, TileSource, Waited,
 };
 use parking_lot::{Condvar, Mutex};
 
@@ -19,13 +19,16 @@ pub const FOREVER: Duration = Duration::from_secs(300);
 
 pub type Dense = Box<dyn Fn(&Settings, &[Query]) -> Vec<[f32; 4]>>;
 
-pub trait Rig: Backend {
-    fn backend() -> Self;
+pub trait Rig {
+    type Backend: Backend;
+    const NAME: &str;
+
+    fn backend() -> Self::Backend;
 
     /// A dense copy of a texture, to judge by.
     fn dense(source: Coded) -> Dense;
 
-    fn streamer(budget_mib: u64) -> Streamer<Self> {
+    fn streamer(budget_mib: u64) -> Streamer<Self::Backend> {
         Streamer::new(Self::backend(), config(budget_mib)).unwrap()
     }
 }
@@ -35,7 +38,10 @@ pub fn config(budget_mib: u64) -> Config {
 }
 
 impl Rig for Cpu {
-    fn backend() -> Self {
+    type Backend = Cpu;
+    const NAME: &str = "cpu";
+
+    fn backend() -> Cpu {
         Cpu::new()
     }
 
@@ -55,8 +61,13 @@ pub fn kernel(stream: &CudaStream, name: &str) -> CudaFunction {
     module.load_function(name).unwrap()
 }
 
-impl Rig for Cuda {
-    fn backend() -> Self {
+pub struct Sparse;
+
+impl Rig for Sparse {
+    type Backend = Cuda;
+    const NAME: &str = "sparse";
+
+    fn backend() -> Cuda {
         Cuda::sparse(&stream()).unwrap()
     }
 
@@ -118,6 +129,21 @@ pub fn settle<B: Backend>(
     panic!("never exact: {streamer:?}");
 }
 
+pub fn square(side: u32, seed: u32) -> Coded {
+    Coded { desc: TextureDesc::new(side, side, Format::RGBA8), seed }
+}
+
+/// Settles on some tiles, and checks a texel of each.
+pub fn check<B: Backend>(streamer: &mut Streamer<B>, id: TextureId, source: Coded, view: Region) {
+    let samples = settle(streamer, id, &tiles(source.desc.extent().width, view));
+    for (sample, [x, y, _]) in samples.iter().zip(view.positions()) {
+        assert!(
+            distance(sample.color, source.color(0, [x * 128 + 64, y * 128 + 64, 0])) < 1e-6,
+            "tile {x},{y}"
+        );
+    }
+}
+
 /// A lookup of level 0 in the middle of each 128-texel tile of a square texture.
 pub fn tiles(side: u32, tiles: Region) -> Vec<Lookup> {
     let uv = |tile: u32| (tile as f32 * 128.0 + 64.5) / side as f32;
@@ -160,6 +186,12 @@ pub struct Gate {
     is_open: Mutex<bool>,
     opened: Condvar,
     pub reads: Mutex<Vec<(u32, Region)>>,
+}
+
+pub fn gated(source: Coded) -> (impl TileSource, Arc<Gate>) {
+    let gate = Arc::new(Gate::default());
+    let held = gate.clone();
+    (hooked(source, move |level, region| held.pass(level, region)), gate)
 }
 
 impl Gate {

@@ -49,7 +49,7 @@ pub fn with_gradients(desc: &TextureDesc, query: Query, ratio: u32, rng: &mut Rn
 
 /// Adds the texture afresh, so that only what the queries ask for is resident.
 fn compare<B: Rig>(
-    streamer: &mut Streamer<B>,
+    streamer: &mut Streamer<B::Backend>,
     source: Coded,
     dense: &Dense,
     settings: Settings,
@@ -95,7 +95,7 @@ fn compare_by_level<B: Rig>(
                 let queries: Vec<_> = (0..count).map(query).collect();
                 let mut settings = Settings::new(filter, mode);
                 settings.address[1] = if count == 8 { MODES[rng.usize(..4)] } else { mode };
-                compare(&mut streamer, source, &dense, settings, &queries);
+                compare::<B>(&mut streamer, source, &dense, settings, &queries);
             }
         }
     }
@@ -185,7 +185,7 @@ fn compare_by_gradients<B: Rig>(desc: TextureDesc, ratios: &[u32], rounds: usize
                 let query = near_an_edge(&desc, rng.u32(..3) as f32, anisotropy as f32 + 1.0, rng);
                 with_gradients(&desc, query, anisotropy, rng)
             };
-            compare(
+            compare::<B>(
                 &mut streamer,
                 source,
                 &dense,

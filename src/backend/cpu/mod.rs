@@ -10,10 +10,10 @@ use crossbeam_channel::{Sender, unbounded};
 use pages::{Blocks, CpuStore};
 use view::View;
 
-use super::{Backend, Connect, Connection, Front, Setup, TableSize, Update};
+use super::{Backend, Connect, Connection, Costs, Front, Setup, Update, refuse};
 use crate::loader::Staging;
 use crate::residency::Feedback;
-use crate::texture::{Extent, Layout, Lookup, Region, Sample, TextureDesc, TextureId};
+use crate::texture::{Extent, Hints, Layout, Lookup, Region, Sample, TextureDesc, TextureId};
 use crate::{Result, parallel};
 
 /// How many lookups a thread takes at a time.
@@ -31,13 +31,17 @@ impl Cpu {
     }
 }
 
+fn refuse_staging(hints: Hints) -> Result<()> {
+    refuse(hints & Hints::STAGING, "the cpu backend has no device to stage tiles for")
+}
+
 impl Backend for Cpu {}
 
 impl Connect for Cpu {
     type Front = CpuFront;
 
-    fn table_bytes(size: TableSize) -> u64 {
-        View::bytes(size)
+    fn costs(&self, hints: Hints) -> Result<Costs> {
+        refuse_staging(hints).map(|()| View::COSTS)
     }
 
     fn connect(self, setup: Setup) -> Result<Connection<CpuFront>> {
@@ -64,8 +68,8 @@ impl Front for CpuFront {
         "cpu"
     }
 
-    fn measure(&mut self, desc: &TextureDesc) -> Result<(Extent, u64)> {
-        Ok((Layout::square_tile(desc), 0))
+    fn measure(&mut self, desc: &TextureDesc, hints: Hints) -> Result<(Extent, u64)> {
+        refuse_staging(hints).map(|()| (Layout::square_tile(desc), 0))
     }
 
     fn begin(&mut self, update: Update) -> Result<()> {

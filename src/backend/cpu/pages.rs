@@ -13,7 +13,9 @@ use crate::Result;
 use crate::backend::{Array, Binding, Store, downcast};
 use crate::loader::{Decoded, Piece};
 use crate::residency::Feedback;
-use crate::texture::{BLOCK_BYTES, Layout, PAGE_BYTES, Page, Region, Run, Sampler, Shape, Tail};
+use crate::texture::{
+    BLOCK_BYTES, Hints, Layout, PAGE_BYTES, Page, Region, Run, Sampler, Shape, Slab, Tail,
+};
 
 pub(super) type Block = Arc<[AtomicU64]>;
 /// A frame takes its own copy of this list, which keeps the blocks that it may read alive.
@@ -85,7 +87,7 @@ impl Store for CpuStore {
         false
     }
 
-    fn open(&mut self, layout: &Layout) -> Result<(Arc<dyn Array>, Tail)> {
+    fn open(&mut self, layout: &Layout, _: Hints) -> Result<(Arc<dyn Array>, Tail)> {
         let (levels, page) = (layout.desc.levels(), layout.tile.texels());
         let mut texels = 0;
         let fitting = (0..levels).rev().take_while(|&level| {
@@ -97,16 +99,13 @@ impl Store for CpuStore {
         Ok((Arc::new(CpuArray(Layout { tail: Some(tail), ..*layout })), tail))
     }
 
+    fn commit(&mut self, slab: Slab) -> Result<()> {
+        self.set_block(slab.index, Some((0..BLOCK_BYTES / 8).map(|_| AtomicU64::new(0)).collect()));
+        Ok(())
+    }
+
     fn fill(&mut self, array: &Arc<dyn Array>, runs: &[Run], texels: &[Decoded]) -> Result<u64> {
         let CpuArray(layout) = downcast(array)?;
-        for run in runs {
-            if page_words(&self.blocks.lock(), run.page).is_none() {
-                self.set_block(
-                    run.page.block(),
-                    Some((0..BLOCK_BYTES / 8).map(|_| AtomicU64::new(0)).collect()),
-                );
-            }
-        }
         let blocks = self.blocks.lock().clone();
         let page_of = |tile| {
             let run = runs[runs.partition_point(|run| run.tile <= tile) - 1];
@@ -146,8 +145,8 @@ impl Store for CpuStore {
         Ok(())
     }
 
-    fn release(&mut self, block: usize) {
-        self.set_block(block, None);
+    fn release(&mut self, slab: usize) {
+        self.set_block(slab, None);
     }
 
     fn frames_done(&mut self) -> Result<u64> {

@@ -8,7 +8,7 @@ use rustc_hash::FxHashSet;
 
 use super::pages::{Block, page_words};
 use super::sampler::Texture;
-use crate::backend::{Cell, TableSize, Update};
+use crate::backend::{Cell, Costs, TableSize, Update};
 use crate::residency::Feedback;
 use crate::texture::{Lookup, Report, Sample, TextureId, Tile, Why};
 
@@ -36,6 +36,13 @@ pub(crate) struct View {
 }
 
 impl View {
+    pub(super) const COSTS: Costs = Costs {
+        fixed: 8 << RECENT_BITS,
+        per_cell: size_of::<StampedCell>() as u64,
+        per_record: 8 + size_of::<Texture>() as u64,
+        slab_blocks: 1,
+    };
+
     pub(super) fn new() -> Self {
         Self {
             size: TableSize::default(),
@@ -48,11 +55,6 @@ impl View {
             misses: Mutex::default(),
             uses: Mutex::default(),
         }
-    }
-
-    pub(super) fn bytes(size: TableSize) -> u64 {
-        let cells = size.cells as usize * size_of::<StampedCell>();
-        (cells + size.records as usize * (8 + size_of::<Texture>()) + (8 << RECENT_BITS)) as u64
     }
 
     pub(super) fn begin(&mut self, update: Update, blocks: Arc<Vec<Option<Block>>>) {

@@ -17,7 +17,7 @@ use super::picture::{Picture, add_alpha};
 use super::{OpenOptions, SourceInfo, StoredLevel, TileSource, zeroed};
 use crate::Result;
 use crate::texture::{
-    Alpha, Channels, ColorSpace, Encoding, Extent, Format, Region, TextureDesc, blit,
+    Alpha, Channels, ColorSpace, Encoding, Extent, Format, Hints, Region, TextureDesc, blit,
 };
 
 /// Far above any real tile, and low enough that a damaged header cannot exhaust memory.
@@ -238,6 +238,10 @@ impl TileSource for Tiff {
         let whole = Region::new(region.x, region.y, tile.width, tile.height);
         blit(format.texel_bytes(), whole, &padded, region, out);
         Ok(())
+    }
+
+    fn advise(&self, hints: Hints) {
+        self.container.file.advise(hints);
     }
 
     fn release(&self) {
