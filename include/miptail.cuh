@@ -27,9 +27,9 @@ struct Textures {
     const uint4* records;
     uint4* cells;                   // the tile (x, y), its page (z), when it last reported (w)
     unsigned long long* seen;       // the misses already reported in this frame
-    unsigned long long* count;      // of all reports ever
+    unsigned int* count;            // of all reports ever
     unsigned long long* reports;    // a ring in host memory
-    unsigned int record_count, cell_shift, cell_mask, report_mask, frame, period;
+    unsigned int record_count, cell_shift, cell_mask, report_mask, frame, period, is_atlas;
 };
 
 namespace detail {
@@ -44,13 +44,16 @@ enum Filter { POINT, BILINEAR, TRILINEAR };
 enum Address { WRAP, CLAMP, MIRROR, BORDER };
 enum Channels { GREY, GREY_ALPHA, RG, RGBA };
 enum Why { ASKED, PARENT, ANCESTOR, USED };
-enum { TAIL = 31, SLOT_MASK = (1 << 20) - 1, RECORD_CELLS = 4, SEEN_BITS = 16, SEEN_PROBES = 16 };
+enum { TAIL = 31, SLOT_MASK = (1 << 20) - 1, RECORD_CELLS = 5, SLAB_BITS = 11, SEEN_BITS = 16, SEEN_PROBES = 16 };
+
+// ---- Tables and feedback ----
 
 // The host's description of one texture.
 struct Record {
     const uint4* cells;
     u64 handle;
     u32 slot, bits, width, height, depth, rows;
+    float2 size, per_tile;  // the width and height again, and 1 over a tile's
 
     __device__ u32 tile_shift(int axis) const { return bits >> 4 * axis & 15; }
     __device__ u32 tail_level() const { return bits >> 12 & 31; }
@@ -59,31 +62,57 @@ struct Record {
     __device__ u32 address(int axis) const { return bits >> (22 + 2 * axis) & 3; }
     __device__ u32 channels() const { return bits >> 28 & 3; }
     __device__ u32 shape() const { return bits >> 30; }
+    __device__ u32 side(int axis) const { return axis ? height : width; }
     __device__ u32 row_stride() const { return rows >> 1; }
     __device__ u32 tail_row(u32 layer) const { return rows & 1 ? layer : 0; }
-    __device__ u64 point_handle() const { return __ldg(reinterpret_cast<const u64*>(cells + 2)); }
+    __device__ float4 fallback() const { return __ldg(reinterpret_cast<const float4*>(cells + 4)); }
+    __device__ void filter_by_point() { bits &= ~(31u << 17); }
+
+    // On `sparse` only.
+    __device__ u64 point_handle() const { return __ldg(reinterpret_cast<const u64*>(cells + 3)); }
     // Filters like `handle`, but never blends levels. With `handle`, a thread at a whole level also reads
     // the next one, with no weight, if a neighbouring thread blends.
-    __device__ u64 one_level_handle() const { return __ldg(reinterpret_cast<const u64*>(cells + 2) + 1); }
-    __device__ float4 fallback() const { return __ldg(reinterpret_cast<const float4*>(cells + 3)); }
+    __device__ u64 one_level_handle() const { return __ldg(reinterpret_cast<const u64*>(cells + 3) + 1); }
+
+    // On `atlas` only, where `handle` points to a linear and a point texture object for each slab.
+    __device__ u64 slab_handle(u32 page, bool is_point) const {
+        return __ldg(reinterpret_cast<const u32*>(handle) + 2 * (page >> SLAB_BITS) + is_point);
+    }
+    __device__ float4 border() const { return __ldg(reinterpret_cast<const float4*>(cells + 3)); }
 };
 
 MIPTAIL_FN bool find_record(const Textures& t, TextureId id, Record& r) {
     r.slot = id & SLOT_MASK;
     r.cells = t.records + min(r.slot, t.record_count - 1) * RECORD_CELLS;
     const uint4 a = __ldg(r.cells), b = __ldg(r.cells + 1);
-    r.handle = (u64)a.y << 32 | a.x;
-    r.bits = a.w;
+    const float4 c = __ldg(reinterpret_cast<const float4*>(r.cells + 2));
+    r.handle = (u64)a.y << 32 | a.x, r.bits = a.w;
     r.width = b.x, r.height = b.y, r.depth = b.z, r.rows = b.w;
-    // An empty record has no width. Testing that also keeps the two loads together.
-    return (a.z == id) & (b.x != 0);
+    r.size = {c.x, c.y}, r.per_tile = {c.z, c.w};
+    // An empty record has no width. Testing that also keeps the loads together.
+    return (a.z == id) & (b.x != 0) & (c.x != 0.0f);
+}
+
+// Hides where a value came from. Otherwise the compiler works out what follows from it ahead of rare
+// paths and their loops, and holds that in registers, which costs every sample occupancy.
+MIPTAIL_FN u32 opaque(u32 value) {
+    asm volatile("" : "+r"(value));
+    return value;
+}
+
+// The same record, read afresh for that reason.
+MIPTAIL_FN Record again(const Textures& t, const Record& r) {
+    Record fresh;
+    find_record(t, opaque(r.slot), fresh);
+    fresh.bits = opaque(r.bits);
+    return fresh;
 }
 
 // True for one of the threads of a warp that have the same value.
 MIPTAIL_FN bool elect(u64 value) {
 #if __CUDA_ARCH__ >= 700
     u32 lower_lanes;
-    asm("mov.u32 %0, %%lanemask_lt;" : "=r"(lower_lanes));
+    asm volatile("mov.u32 %0, %%lanemask_lt;" : "=r"(lower_lanes));
     return (__match_any_sync(__activemask(), value) & lower_lanes) == 0;
 #else
     return true;
@@ -91,15 +120,16 @@ MIPTAIL_FN bool elect(u64 value) {
 }
 
 MIPTAIL_FN void append(const Textures& t, u64 report) {
-    t.reports[(u32)atomicAdd(t.count, 1ull) & t.report_mask] = report;
+    // Not `atomicAdd`, which the compiler would surround with a reduction that `elect` has made pointless.
+    t.reports[atomicInc(t.count, ~0u) & t.report_mask] = report;
 }
 
 // Reports a miss once a frame. Entries carry their frame, so the set is never cleared.
 MIPTAIL_FN void report_miss(const Textures& t, u64 report) {
     if (!elect(report)) return;
-    u64 mixed = (report + t.frame * 0x632be59bd9b4e019ull) * 0x9e3779b97f4a7c15ull;
+    const u32 stamp = opaque(t.frame) << 8 | 1;
+    u64 mixed = (report + stamp * 0x632be59bd9b4e019ull) * 0x9e3779b97f4a7c15ull;
     mixed = (mixed ^ mixed >> 32) * 0xd6e8feb86659fd93ull;
-    const u32 stamp = t.frame << 8 | 1;
     const u64 mine = (u64)stamp << 32 | (u32)(mixed >> 16);
 #pragma unroll 1
     for (u32 probe = 0; probe < SEEN_PROBES; probe++) {
@@ -129,11 +159,12 @@ struct Search {
 
     __device__ __forceinline__ bool is_here() const { return cell.x == low && cell.y == high; }
     __device__ __forceinline__ bool is_due(const Textures& t) const { return t.frame - cell.w >= t.period; }
+    __device__ __forceinline__ bool is_settled(const Textures& t) const { return is_here() & !is_due(t); }
     __device__ __forceinline__ u64 report(u32 why) const { return (u64)(high | why << 30) << 32 | low; }
 
     // Whether the tile is resident. If so, and its use is due to be heard of, reports it.
     __device__ __forceinline__ bool finish(const Textures& t) {
-        if (is_here() && !is_due(t)) return true;
+        if (is_settled(t)) return true;
         while (!is_here()) {
             if (cell.y == 0) return false;
             index = (index + 1) & t.cell_mask;
@@ -145,14 +176,181 @@ struct Search {
         }
         return true;
     }
+
+    // Like `finish`, and reports a miss too.
+    __device__ __forceinline__ bool visit(const Textures& t, u32 why) {
+        if (finish(t)) return true;
+        report_miss(t, report(why));
+        return false;
+    }
 };
 
-MIPTAIL_FN bool visit(const Textures& t, u32 slot, u32 level, u32 column, u32 row, u32 why) {
-    Search search(t, slot, level, column, row);
-    if (search.finish(t)) return true;
-    report_miss(t, search.report(why));
-    return false;
+// Why a sample that asked for levels up to `last` reads `level`.
+MIPTAIL_FN u32 why_read(const Record& r, u32 level, u32 last) {
+    return level <= last || level >= r.tail_level() ? ASKED : level == last + 1 ? PARENT : ANCESTOR;
 }
+
+// ---- Places, levels and colours ----
+
+// Rounds a positive number down, on the multiplier rather than on the far slower converter: the bits
+// of a subnormal float are an integer.
+MIPTAIL_FN u32 whole(float x) {
+    asm("mul.rm.f32 %0, %0, 0f00000001;" : "+f"(x));
+    return __float_as_uint(x);
+}
+
+MIPTAIL_FN float power_of_half(u32 exponent) { return __uint_as_float(0x3f800000u - exponent * 0x800000u); }
+
+MIPTAIL_FN float rough_sqrt(float x) {
+    asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+MIPTAIL_FN float rough_log2(float x) {
+    asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+// Brings a coordinate to a size at which we and the hardware round alike, without changing the
+// texels that it means. Returns where it lands between 0 and 1.
+MIPTAIL_FN float tame(float& u, u32 address) {
+    if (u >= 0.0f && u <= 1.0f) return u;
+    if (address == CLAMP || address == BORDER) {
+        u = u != u ? 0.0f : fminf(fmaxf(u, -65536.0f), 65536.0f);
+        return __saturatef(u);
+    }
+    u = fabsf(u) < 16777216.0f ? u - 2.0f * truncf(0.5f * u) : 0.0f;
+    return address == WRAP ? u - floorf(u) : 1.0f - fabsf(1.0f - fabsf(u));
+}
+
+// A place in coordinates from 0 to 1, with gradients in the same.
+struct Normalized {
+    float u[3];
+
+    static __device__ float3 in_texels(const Record& r, float3 d) { return {d.x * r.size.x, d.y * r.size.y, d.z * r.depth}; }
+    static __device__ float3 in_unit(const Record&, float3 d) { return d; }
+    __device__ float3 unit(const Record&) const { return {u[0], u[1], u[2]}; }
+
+    __device__ Normalized moved(const Record& r, float x, float y) const {
+        return {{u[0] + __fdividef(x, r.size.x), u[1] + __fdividef(y, r.size.y)}};
+    }
+
+    // The same texels, from a place inside the texture or, for a border, near it.
+    __device__ __forceinline__ Normalized folded(const Record& r) const {
+        Normalized p = *this;
+        if ((__saturatef(u[0]) == u[0]) & (__saturatef(u[1]) == u[1])) return p;
+        for (int axis = 0; axis < 2; axis++) {
+            const float inside = tame(p.u[axis], r.address(axis));
+            p.u[axis] = r.address(axis) == BORDER ? fminf(fmaxf(p.u[axis], -1.0f), 2.0f) : inside;
+        }
+        return p;
+    }
+
+    // To the nearest edge, in texels of level 0.
+    __device__ float room(const Record& r) const {
+        return fminf((0.5f - fabsf(u[0] - 0.5f)) * r.size.x, (0.5f - fabsf(u[1] - 0.5f)) * r.size.y);
+    }
+
+    // `bias` texels before it on a level of `size` texels, as `cell` plus the result, in cells of
+    // 2^`shift` texels, of which `per_cell` is the inverse.
+    __device__ float on_grid(const Record&, int axis, u32, u32 size, u32, float per_cell, float bias, int& cell) const {
+        cell = 0;
+        return __fmaf_rd(u[axis], size * per_cell, -bias * per_cell);
+    }
+};
+
+// The same for a place that is an offset from a texel of level 0. That and its gradients are in texels.
+struct Anchored {
+    int origin[2];
+    float offset[2];
+
+    static __device__ float3 in_texels(const Record&, float3 d) { return d; }
+    static __device__ float3 in_unit(const Record& r, float3 d) { return {d.x / r.size.x, d.y / r.size.y, 0.0f}; }
+
+    __device__ float3 unit(const Record& r) const {
+        // Whole periods are dropped first, which keeps the direction of a mirrored gradient.
+        const auto along = [&](int axis) {
+            const bool repeats = r.address(axis) == WRAP || r.address(axis) == MIRROR;
+            return (repeats ? origin[axis] % (int)(2 * r.side(axis)) : origin[axis]) + (offset[axis] == offset[axis] ? offset[axis] : 0.0f);
+        };
+        return in_unit(r, {along(0), along(1), 0.0f});
+    }
+
+    __device__ Anchored moved(const Record&, float x, float y) const { return {{origin[0], origin[1]}, {offset[0] + x, offset[1] + y}}; }
+
+    __device__ __forceinline__ Anchored folded(const Record& r) const {
+        Anchored p;
+        for (int axis = 0; axis < 2; axis++) {
+            const int side = r.side(axis), mode = r.address(axis);
+            const float tamed = offset[axis] == offset[axis] ? fminf(fmaxf(offset[axis], -5e8f), 5e8f) : 0.0f;
+            const int steps = __float2int_rd(tamed);
+            int i = min(max(origin[axis], -(1 << 30)), 1 << 30) + steps;
+            float rest = tamed - steps;
+            if ((u32)i >= side) {
+                if (mode == BORDER) i = min(max(i, -side), 2 * side - 1);
+                else if (mode == CLAMP) rest = i >= side, i = i < 0 ? 0 : side - 1;
+                else {
+                    i = (origin[axis] % (2 * side) + steps) % (2 * side);
+                    if (i < 0) i += 2 * side;
+                    if (i >= side) i = mode == WRAP ? i - side : (rest = 1.0f - rest, 2 * side - 1 - i);
+                }
+            }
+            p.origin[axis] = i, p.offset[axis] = rest;
+        }
+        return p;
+    }
+
+    __device__ float room(const Record& r) const {
+        return min(min(origin[0], (int)r.width - 1 - origin[0]), min(origin[1], (int)r.height - 1 - origin[1]));
+    }
+
+    __device__ float on_grid(const Record& r, int axis, u32 level, u32 size, u32 shift, float per_cell, float bias, int& cell) const {
+        const u32 bits = min(level + shift, 30u);
+        // One cell back, so that the result is positive.
+        cell = (origin[axis] >> bits) - 1;
+        // A level is not exactly a power of two smaller. The difference is under a texel, so floats hold it.
+        const float side = r.side(axis), drift = __fdividef(origin[axis] + offset[axis], side) * (size - side * power_of_half(level));
+        const float within = ((origin[axis] & (1 << bits) - 1) + offset[axis]) * power_of_half(level);
+        return __fmaf_rd(within + (drift - bias), per_cell, 1.0f);
+    }
+};
+
+// The ellipse that two gradients span, in texels.
+struct Ellipse {
+    float3 a, b;
+    float aa, bb, ab, root;
+
+    __device__ __forceinline__ Ellipse(float3 a, float3 b, bool is_3d) : a(a), b(b) {
+        aa = a.x * a.x + a.y * a.y, bb = b.x * b.x + b.y * b.y, ab = a.x * b.x + a.y * b.y;
+        if (is_3d) aa += a.z * a.z, bb += b.z * b.z, ab += a.z * b.z;
+        root = rough_sqrt((aa - bb) * (aa - bb) + 4.0f * ab * ab);
+    }
+
+    // Otherwise it is NaN, or far past the coarsest level of any texture.
+    __device__ bool is_sane() const { return aa + bb < 1e17f; }
+    // These are squared. `width` is the minor axis, widened to the anisotropy allowed.
+    __device__ float length() const { return 0.5f * (aa + bb + root); }
+    __device__ float width(const Record& r) const { return fmaxf(length() - root, length() * power_of_half(2 * r.anisotropy_log2())); }
+    __device__ float level(const Record& r) const { return is_sane() ? 0.5f * rough_log2(r.anisotropy_log2() ? width(r) : length()) : 31.0f; }
+};
+
+MIPTAIL_FN float4 expand(const Record& r, float4 c) {
+    if (r.channels() == RGBA) return c;
+    if (r.channels() == RG) return make_float4(c.x, c.y, 0.0f, 1.0f);
+    return make_float4(c.x, c.x, c.x, r.channels() == GREY ? 1.0f : c.y);
+}
+
+MIPTAIL_FN float4 answer(float4 color, bool is_exact, bool* exact) {
+    if (exact) *exact = is_exact;
+    return color;
+}
+
+MIPTAIL_FN float4 nothing(bool* exact) { return answer(make_float4(0, 0, 0, 0), false, exact); }
+
+// ---- `sparse`: the hardware filters, once all that it may read is known to be resident ----
+//
+// Nothing may be fetched before it is checked, even to be thrown away: reading a tile while the driver
+// maps or unmaps it is an illegal address, which ends the whole context.
 
 // A box that holds every texel that the hardware may read for one sample.
 struct Footprint {
@@ -181,107 +379,61 @@ MIPTAIL_FN Span span(const Record& r, int axis, u32 side, u32 level, const Footp
     return s;
 }
 
+// Whether a level has all of a footprint, for a sample that asked for levels up to `last`.
 template <int S>
-MIPTAIL_FN bool covers(const Textures& t, const Record& r, const Footprint& f, u32 level, u32 why) {
-    const int layer = S == LAYERED ? f.layer : 0;
-    Span x = {0, 0, 1}, y = x, z = {layer, layer, layer + 1};
-    u32 stride = r.row_stride();
-    if (level >= r.tail_level()) {
-        level = TAIL, why = ASKED, stride = r.tail_row(1);
-    } else {
-        x = span(r, 0, r.width, level, f);
-        y = span(r, 1, r.height, level, f);
-        if (S == VOLUME) z = span(r, 2, r.depth, level, f);
-    }
+MIPTAIL_FN bool covers(const Textures& t, const Record& record, const Footprint& f, u32 level, u32 last) {
     bool all = true;
+    // A byte of `step` for each axis. Most footprints take one turn, so all is worked out in each.
 #pragma unroll 1
-    for (int i = x.first, j = y.first, k = z.first;;) {
-        all &= visit(t, r.slot, level, x.at(i), (S == FLAT ? 0 : z.at(k) * stride) + y.at(j), why);
-        if (i++ < x.last) continue;
-        i = x.first;
-        if (j++ < y.last) continue;
-        j = y.first;
-        if (S != VOLUME || k++ == z.last) return all;
+    for (u32 step = 0;;) {
+        const Record r = again(t, record);
+        const bool is_tail = level >= r.tail_level();
+        const int layer = S == LAYERED ? f.layer : 0;
+        Span x = {0, 0, 1}, y = x, z = {layer, layer, layer + 1};
+        if (!is_tail) {
+            x = span(r, 0, r.width, level, f), y = span(r, 1, r.height, level, f);
+            if (S == VOLUME) z = span(r, 2, r.depth, level, f);
+        }
+        const int i = x.first + (step & 255), j = y.first + (step >> 8 & 255), k = z.first + (S == VOLUME ? step >> 16 : 0);
+        step = i < x.last ? step + 1 : j < y.last ? (step | 255) + 1 : k < z.last ? (step | 65535) + 1 : 0;
+        const u32 row = (S == FLAT ? 0 : z.at(k) * (is_tail ? r.tail_row(1) : r.row_stride())) + y.at(j);
+        all &= Search(t, r.slot, is_tail ? TAIL : level, x.at(i), row).visit(t, why_read(r, level, last));
+        if (step == 0) return all;
     }
 }
 
-// Rounds a positive number down, on the multiplier rather than on the far slower converter: the bits
-// of a subnormal float are an integer.
-MIPTAIL_FN u32 whole(float x) {
-    asm("mul.rm.f32 %0, %0, 0f00000001;" : "+f"(x));
-    return __float_as_uint(x);
-}
-
-MIPTAIL_FN float power_of_half(u32 exponent) { return __uint_as_float(0x3f800000u - exponent * 0x800000u); }
-
-// `covers` for levels `first` to `last`, and nearly all samples: those away from the level's edges and
-// the corners of tiles. It reports no miss, and false only means that `covers` must decide.
+// `covers` for levels `first` to `last`, and nearly all samples: those away from the level's edges. It
+// reports no miss, and false only means that `covers` must decide.
 //
 // Integer instructions run at half the rate of float ones, so this works in fractions of a tile.
 template <int S>
 MIPTAIL_FN bool plainly_covers(const Textures& t, const Record& r, const Footprint& f, u32 first, u32 last) {
     if (last == r.tail_level()) {
-        if (!Search(t, r.slot, TAIL, 0, S == LAYERED ? r.tail_row(f.layer) : 0).finish(t)) return false;
-        if (first == last--) return true;
+        const bool has_tail = Search(t, r.slot, TAIL, 0, S == LAYERED ? r.tail_row(f.layer) : 0).finish(t);
+        if (!has_tail || first == last--) return has_tail;
     }
-    // One texel more, since a level's size is rounded down and here it is not.
-    const float width = r.width, height = r.height, pad = f.pad + 1.0f, coarsest = power_of_half(last);
-    const float room_x = (0.5f - f.reach[0] - fabsf(f.center[0] - 0.5f)) * width;
-    const float room_y = (0.5f - f.reach[1] - fabsf(f.center[1] - 0.5f)) * height;
-    if (!(fminf(room_x, room_y) * coarsest > pad)) return false;
-
-    const float per_column = power_of_half(r.tile_shift(0)), per_row = power_of_half(r.tile_shift(1));
-    const float pad_x = pad * per_column, pad_y = pad * per_row, scale = power_of_half(first);
-    const float columns = width * per_column * scale, rows = height * per_row * scale;
-    const float x0 = (f.center[0] - f.reach[0]) * columns, x1 = (f.center[0] + f.reach[0]) * columns;
-    const float y0 = (f.center[1] - f.reach[1]) * rows, y1 = (f.center[1] + f.reach[1]) * rows;
-    const u32 row = S == LAYERED ? f.layer * r.row_stride() : 0;
-    // A footprint that crosses at most one edge lies in the tiles of its first and last corner.
-    const auto is_covered = [&](u32 level, float scale, bool may_search) {
-        const u32 left = whole(x0 * scale - pad_x), top = whole(y0 * scale - pad_y);
-        const u32 right = whole(x1 * scale + pad_x), bottom = whole(y1 * scale + pad_y);
-        Search a(t, r.slot, level, left, row + top), b(t, r.slot, level, right, row + bottom);
-        const bool is_no_corner = right + bottom - left - top < 2;
-        if (may_search) return is_no_corner && a.finish(t) && b.finish(t);
-        return bool(is_no_corner & a.is_here() & !a.is_due(t) & b.is_here() & !b.is_due(t));
-    };
-    // First without a branch, so that the loads overlap: most tiles are in their first cell, and not due.
-    bool all = is_covered(first, 1.0f, false);
-    if (last > first) all &= is_covered(first + 1, 0.5f, false);
-    // No sample spans more than three levels.
-    if (last > first + 1) all &= is_covered(first + 2, 0.25f, false);
-    if (all) return true;
+    const float columns = r.size.x * r.per_tile.x * power_of_half(first), rows = r.size.y * r.per_tile.y * power_of_half(first);
+    // In the coarsest level's texels, and one more, since a level's size is rounded down and here it is not.
+    const float pad = (f.pad + 1.0f) * power_of_half(first - last);
+    const float half_x = f.reach[0] * columns + pad * r.per_tile.x, half_y = f.reach[1] * rows + pad * r.per_tile.y;
+    const float x0 = f.center[0] * columns - half_x, x1 = f.center[0] * columns + half_x;
+    const float y0 = f.center[1] * rows - half_y, y1 = f.center[1] * rows + half_y;
+    if (!((x0 > 0.0f) & (y0 > 0.0f) & (x1 < columns) & (y1 < rows))) return false;
+    const u32 left = whole(x0), right = whole(x1), bottom = whole(y1), base = S == LAYERED ? f.layer * r.row_stride() : 0;
+    bool covered = true;
 #pragma unroll 1
-    for (u32 level = first; level <= last; level++) {
-        if (!is_covered(level, power_of_half(level - first), true)) return false;
+    for (u32 x = left, y = whole(y0);;) {
+        const u32 slot = opaque(r.slot);
+        const auto search = [&](u32 up) { return Search(t, slot, first + up, x >> up, base + (y >> up)); };
+        // First without a search, so that the loads overlap: most tiles are in their first cell, and not due.
+        bool all = search(0).is_settled(t);
+        if (last > first) all &= search(1).is_settled(t);
+        // No sample spans more than three levels.
+#pragma unroll 1
+        for (u32 up = all ? 2 : 0; first + up <= last; up++) covered &= search(up).finish(t);
+        if ((x == right) & (y == bottom)) return covered;
+        if (x++ == right) x = left, y++;
     }
-    return true;
-}
-
-// Brings a coordinate to a size at which we and the hardware round alike, without changing the
-// texels that it means. Returns where it lands between 0 and 1.
-MIPTAIL_FN float tame(float& u, u32 address) {
-    if (u >= 0.0f && u <= 1.0f) return u;
-    if (address == CLAMP || address == BORDER) {
-        u = u != u ? 0.0f : fminf(fmaxf(u, -65536.0f), 65536.0f);
-        return __saturatef(u);
-    }
-    u = fabsf(u) < 16777216.0f ? u - 2.0f * truncf(0.5f * u) : 0.0f;
-    return address == WRAP ? u - floorf(u) : 1.0f - fabsf(1.0f - fabsf(u));
-}
-
-template <int S>
-MIPTAIL_FN Footprint footprint(const Record& r, float3& p, u32 layer) {
-    Footprint f = {{p.x, p.y, p.z}};
-    if ((__saturatef(p.x) != p.x) | (__saturatef(p.y) != p.y) | (S == VOLUME && __saturatef(p.z) != p.z)) {
-        f.center[0] = tame(p.x, r.address(0));
-        f.center[1] = tame(p.y, r.address(1));
-        if (S == VOLUME) f.center[2] = tame(p.z, r.address(2));
-    }
-    // A sixteenth of a texel is far more than either side's rounding.
-    f.pad = r.filter() == POINT ? 0.0625f : 0.5625f;
-    if (S == LAYERED) f.layer = min(layer, r.depth - 1);
-    return f;
 }
 
 template <int S>
@@ -299,131 +451,297 @@ MIPTAIL_FN float4 hardware_grad(u64 handle, float3 p, u32 layer, float3 dx, floa
     return tex3DGrad<float4>(handle, p.x, p.y, p.z, make_float4(dx.x, dx.y, dx.z, 0), make_float4(dy.x, dy.y, dy.z, 0));
 }
 
-MIPTAIL_FN float rough_sqrt(float x) {
-    asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
-    return x;
-}
-
-MIPTAIL_FN float rough_log2(float x) {
-    asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(x));
-    return x;
-}
-
-MIPTAIL_FN float4 expand(const Record& r, float4 c) {
-    if (r.channels() == RGBA) return c;
-    if (r.channels() == RG) return make_float4(c.x, c.y, 0.0f, 1.0f);
-    return make_float4(c.x, c.x, c.x, r.channels() == GREY ? 1.0f : c.y);
-}
-
-MIPTAIL_FN float4 answer(float4 color, bool is_exact, bool* exact) {
-    if (exact) *exact = is_exact;
-    return color;
-}
-
-MIPTAIL_FN float4 nothing(bool* exact) { return answer(make_float4(0, 0, 0, 0), false, exact); }
-
-// Calls `fetch`, which has the hardware read from a level between `low` and `high`, if all that it may
-// read is resident. Otherwise samples the finest resident level from `level` up.
-//
-// Nothing may be fetched before it is checked, even to be thrown away: reading a tile while the driver
-// maps or unmaps it is an illegal address, which ends the whole context.
-template <int S, class Fetch>
-MIPTAIL_FN float4 settle(const Textures& t, const Record& r, Footprint f, float3 p, Fetch fetch,
-                         float low, float level, float high, bool* exact) {
-    const bool blends = r.filter() == TRILINEAR;
-    // The hardware blends in steps of 1/256, so a smaller fraction does not reach the next level.
-    const u32 first = min(__float2uint_rd(low + (blends ? 0.0f : 0.5f)), r.tail_level());
-    const u32 last = min(__float2uint_rd(high + (blends ? 0.999f : 0.5f)), r.tail_level());
-    bool all = S != VOLUME && plainly_covers<S>(t, r, f, first, last);
-    if (!all) {
-        all = true;
+// Whether levels `first` to `last` have the footprint. If not, samples the finest that has, from `level` up.
+template <int S>
+MIPTAIL_FN bool covers_or_falls_back(const Textures& t, const Record& record, Footprint f, float3 p, u32 first, float level, u32 last, float4& color) {
+    bool all = true, is_asked = true;
+    u32 l = first;
 #pragma unroll 1
-        for (u32 l = first; l <= last; l++) all &= covers<S>(t, r, f, l, ASKED);
+    for (;; l++) {
+        all &= covers<S>(t, record, f, l, last);
+        if (is_asked && l < last) continue;
+        if (all || !is_asked && l == record.tail_level()) break;
+        if (is_asked) l = min(__float2uint_rd(level + (record.filter() == TRILINEAR ? 0.0f : 0.5f)), last) - 1;
+        f.reach[0] = f.reach[1] = 0.0f, all = true, is_asked = false;
     }
-    if (all && blends && first == last && first < r.tail_level()) return answer(expand(r, fetch(r.one_level_handle())), true, exact);
-    if (all) return answer(expand(r, fetch(r.handle)), true, exact);
+    if (!is_asked) {
+        const Record r = again(t, record);
+        const bool is_tail = l == r.tail_level();
+        const u64 handle = r.filter() == TRILINEAR && !is_tail ? r.one_level_handle() : record.handle;
+        color = all ? expand(r, hardware_level<S>(handle, p, f.layer, is_tail ? fmaxf(level, l) : l)) : r.fallback();
+    }
+    return is_asked;
+}
 
-    f.reach[0] = f.reach[1] = 0.0f;
+// `dx` and `dy` count only with GRADIENTS, and `level` is then ours for them.
+template <int S, bool GRADIENTS>
+MIPTAIL_FN float4 sample_sparse(const Textures& t, const Record& r, float3 p, u32 layer, float level, float3 dx, float3 dy, bool* exact) {
+    // A sixteenth of a texel is far more than either side's rounding.
+    Footprint f = {{p.x, p.y, p.z}, {0.0f, 0.0f}, r.filter() == POINT ? 0.0625f : 0.5625f, layer};
+    if ((__saturatef(p.x) != p.x) | (__saturatef(p.y) != p.y) | (S == VOLUME && __saturatef(p.z) != p.z)) {
+        f.center[0] = tame(p.x, r.address(0));
+        f.center[1] = tame(p.y, r.address(1));
+        if (S == VOLUME) f.center[2] = tame(p.z, r.address(2));
+    }
+    if (GRADIENTS && level == 31.0f) dx = {64.0f, 64.0f, 64.0f}, dy = {64.0f, -64.0f, 0.0f};
+    if (GRADIENTS && r.anisotropy_log2()) {
+        // Measured: the hardware reads up to 0.75 texels past 0.6 of the ellipse's extent.
+        f.reach[0] = 0.6f * rough_sqrt(dx.x * dx.x + dy.x * dy.x);
+        f.reach[1] = 0.6f * rough_sqrt(dx.y * dx.y + dy.y * dy.y);
+        f.pad = 1.5f;
+    }
+    // Measured: by gradients, the hardware's level is from 0.23 below ours to 0.18 above it. It blends in
+    // steps of 1/256, so a smaller fraction does not reach the next level.
+    const float margin = GRADIENTS ? 0.25f : 0.0f;
+    const bool blends = r.filter() == TRILINEAR;
+    const u32 first = min(__float2uint_rd(level + (blends ? -margin : 0.5f - margin)), r.tail_level());
+    const u32 last = min(__float2uint_rd(level + (blends ? 0.999f + margin : 0.5f + margin)), r.tail_level());
+    // One way out, so that the threads of a warp come together again before they fetch.
+    bool is_exact = S != VOLUME && plainly_covers<S>(t, r, f, first, last);
+    float4 color;
+    if (!is_exact) is_exact = covers_or_falls_back<S>(t, r, f, p, first, level, last, color);
+    if (is_exact) {
+        const u64 handle = blends && first == last && first < r.tail_level() ? r.one_level_handle() : r.handle;
+        color = expand(r, GRADIENTS ? hardware_grad<S>(handle, p, layer, dx, dy) : hardware_level<S>(handle, p, layer, level));
+    }
+    return answer(color, is_exact, exact);
+}
+
+// ---- `atlas`: the hardware filters within a page, and we do the rest ----
+//
+// A page is one layer of an array, with black beyond its edges. So a bilinear sample across an edge is
+// simply the sum of the same sample from each page. Level n of a tail starts 1/2^(n+1) across its page.
+
+MIPTAIL_FN void add(float4& sum, float4 c, float weight) {
+    sum = {sum.x + c.x * weight, sum.y + c.y * weight, sum.z + c.z * weight, sum.w + c.w * weight};
+}
+
+MIPTAIL_FN float4 read_page(u64 slab, u32 page, float x, float y) {
+    return tex2DLayered<float4>(slab, x, y, page & (1 << SLAB_BITS) - 1);
+}
+
+// A tile, and a place in its page.
+template <int S>
+struct Spot {
+    u32 level, column, row;
+    float x, y;
+
+    __device__ __forceinline__ Spot& in_layer(const Record& r, u32 layer, bool may_be_tail) {
+        const bool is_tail = may_be_tail && level >= r.tail_level();
+        if (is_tail) x += power_of_half(level - r.tail_level() + 1), level = TAIL;
+        if (S == LAYERED) row += layer * (is_tail ? 1 : r.row_stride());
+        return *this;
+    }
+
+    // For a bilinear sample inside the level, the tile of its first texel.
+    template <class Place>
+    static __device__ __forceinline__ Spot of(const Record& r, const Place& p, u32 level) {
+        int column, row;
+        const float x = p.on_grid(r, 0, level, r.width >> level, r.tile_shift(0), r.per_tile.x, 0.5f, column);
+        const float y = p.on_grid(r, 1, level, r.height >> level, r.tile_shift(1), r.per_tile.y, 0.5f, row);
+        return {level, column + whole(x), row + whole(y), x - whole(x) + 0.5f * r.per_tile.x, y - whole(y) + 0.5f * r.per_tile.y};
+    }
+
+    // Whether the second texel is in the next page.
+    __device__ bool runs_across(const Record& r) const { return x > 1.0f - 0.5f * r.per_tile.x; }
+    __device__ bool runs_down(const Record& r) const { return y > 1.0f - 0.5f * r.per_tile.y; }
+
+    // The same place from a neighbouring page: bit 0 for right, and 1 for down.
+    __device__ Spot from(u32 k) const { return {level, column + (k & 1), row + (k >> 1), k & 1 ? x - 1.0f : x, k & 2 ? y - 1.0f : y}; }
+    __device__ __forceinline__ Search search(const Textures& t, const Record& r) const { return Search(t, r.slot, level, column, row); }
+};
+
+template <class Place>
+MIPTAIL_FN bool is_inside(const Record& r, const Place& p, u32 level) {
+    return (r.filter() != POINT) & (p.room(r) * power_of_half(level) > 1.0f);
+}
+
+// Nearly all samples of one tap: inside their levels, short of the tail, and with no miss to report.
+template <int S, class Place>
+MIPTAIL_FN bool plainly_filter(const Textures& t, const Record& r, const Place& p, u32 layer, u32 first, float blend, float4& sum) {
+    const u32 last = first + (blend > 0.0f);
+    if (!(is_inside(r, p, last) & (last < r.tail_level()))) return false;
+    const Spot<S> a = Spot<S>::of(r, p, first).in_layer(r, layer, false), b = Spot<S>::of(r, p, last).in_layer(r, layer, false);
+    const Search fine = a.search(t, r), coarse = b.search(t, r);
+    const bool has_fine = fine.is_settled(t), has_coarse = coarse.is_settled(t) & (blend > 0.0f);
+    // Both objects first, so that the fetches overlap. Any cell's page is that of a slab.
+    const u64 fine_slab = r.slab_handle(fine.cell.z, false), coarse_slab = r.slab_handle(coarse.cell.z, false);
+    float4 c = {}, d = {};
+    if (has_fine) c = read_page(fine_slab, fine.cell.z, a.x, a.y);
+    if (has_coarse) d = read_page(coarse_slab, coarse.cell.z, b.x, b.y);
+    bool all = true;
+    if (!has_fine | has_coarse != (blend > 0.0f) | a.runs_across(r) | a.runs_down(r) | b.runs_across(r) | b.runs_down(r)) {
+        // A bit for each page still to be read: the first, right, below and diagonal, on each level.
+        const auto pages = [&](const Spot<S>& spot, bool has_first) { return (spot.runs_across(r) ? 3 : 1) * (spot.runs_down(r) ? 5 : 1) - has_first; };
 #pragma unroll 1
-    for (u32 l = min(__float2uint_rd(level + (blends ? 0.0f : 0.5f)), r.tail_level()); l <= r.tail_level(); l++) {
-        if (covers<S>(t, r, f, l, l <= last ? ASKED : l == last + 1 ? PARENT : ANCESTOR)) {
-            const bool is_tail = l == r.tail_level();
-            const u64 handle = blends && !is_tail ? r.one_level_handle() : r.handle;
-            return answer(expand(r, hardware_level<S>(handle, p, f.layer, is_tail ? fmaxf(level, l) : l)), false, exact);
+        for (u32 left = pages(a, has_fine) | (blend > 0.0f ? pages(b, has_coarse) << 4 : 0); left;) {
+            const u32 k = 31 - __clz(left);
+            left ^= 1 << k;
+            const Spot<S> spot = (k & 4 ? b : a).from(k & 3);
+            Search search = spot.search(t, r);
+            if (!search.finish(t)) all = false;
+            else {
+                const float4 part = read_page(r.slab_handle(search.cell.z, false), search.cell.z, spot.x, spot.y);
+                if (k & 4) add(d, part, 1.0f);
+                else add(c, part, 1.0f);
+            }
         }
     }
-    return answer(r.fallback(), false, exact);
+    sum = {d.x * blend, d.y * blend, d.z * blend, d.w * blend};
+    add(sum, c, 1.0f - blend);
+    return all;
 }
 
-template <int S, bool GRADIENTS>
-MIPTAIL_FN float4 sample(const Textures& t, TextureId id, float3 p, u32 layer, float level, float3 dx,
-                         float3 dy, bool* exact) {
+// Texel `k` of the four around any place, with its share of the weight. False if that is the border.
+template <int S, class Place>
+MIPTAIL_FN bool find_texel(const Record& r, const Place& p, u32 level, u32 k, Spot<S>& spot, float& weight) {
+    bool is_texel = true;
+    const auto along = [&](int axis, float per_tile, u32& tile) {
+        const int size = max(r.side(axis) >> level, 1u), is_next = k >> axis & 1;
+        int i;
+        const float x = p.on_grid(r, axis, level, size, 0, 1.0f, r.filter() == POINT ? 0.0f : 0.5f, i), fraction = x - floorf(x);
+        if (r.filter() != POINT) weight *= is_next ? fraction : 1.0f - fraction;
+        i += __float2int_rd(x) + is_next;
+        is_texel &= (u32)i < size || r.address(axis) != BORDER;
+        i = r.address(axis) == WRAP ? (i < 0 ? size - 1 : i < size ? i : 0) : min(max(i, 0), size - 1);
+        tile = i >> r.tile_shift(axis);
+        return (i - (tile << r.tile_shift(axis)) + 0.5f) * per_tile;
+    };
+    spot.level = level, spot.x = along(0, r.per_tile.x, spot.column), spot.y = along(1, r.per_tile.y, spot.row);
+    return is_texel;
+}
+
+// Adds part `k` of a sample of one level, anywhere: a page's share inside the level, and else a texel's.
+// Sets `k` to the next part, or to 0 after the last.
+template <int S, class Place>
+MIPTAIL_FN bool add_part(const Textures& t, const Record& r, const Place& p, u32 layer, u32 level, u32 last, u32& k, float4& sum, float weight) {
+    const bool by_texel = !is_inside(r, p, level);
+    bool is_border = false;
+    u32 parts = r.filter() == POINT ? 0 : 3;
+    Spot<S> spot;
+    if (by_texel) is_border = !find_texel(r, p, level, k, spot, weight);
+    else spot = Spot<S>::of(r, p, level), parts = spot.runs_across(r) | spot.runs_down(r) << 1, spot = spot.from(k);
+    k = k - parts & parts;
+    Search search = spot.in_layer(r, layer, true).search(t, r);
+    if (!search.visit(t, why_read(r, level, last))) return false;
+    const Record s = again(t, r);
+    if (weight > 0.0f) add(sum, is_border ? s.border() : read_page(s.slab_handle(search.cell.z, by_texel), search.cell.z, spot.x, spot.y), weight);
+    return true;
+}
+
+// How many taps cover an ellipse, and the step between them.
+MIPTAIL_FN u32 spread_taps(const Record& r, const Ellipse& e, float2& step) {
+    const float major = e.length(), minor = fmaxf(e.width(r), 1.0f);
+    if (!e.is_sane() || major < 1.1f * minor) return 1;
+    // The major axis, as whichever of two equivalent mixes of the gradients is better conditioned.
+    const float m = __fdividef(e.aa > e.bb ? major - e.bb : e.ab, major), n = __fdividef(e.aa > e.bb ? e.ab : major - e.aa, major);
+    const float2 axis = {e.a.x * m + e.b.x * n, e.a.y * m + e.b.y * n};
+    const float length = rough_sqrt(major), width = rough_sqrt(minor);
+    const u32 taps = min(max(whole(__fdividef(length, width) + 0.95f), 2u), 1u << r.anisotropy_log2());
+    // The taps' own widths make up the rest of the length, so nothing jumps as a tap is added.
+    const float spacing = __fdividef(length - width, taps - 1) * rsqrtf(axis.x * axis.x + axis.y * axis.y);
+    step = {axis.x * spacing, axis.y * spacing};
+    return taps;
+}
+
+// The mean of `taps` samples, `step` texels apart.
+template <int S, class Place>
+MIPTAIL_FN float4 sample_atlas(const Textures& t, const Record& r, const Place& p, u32 layer, float level, u32 taps, float2 step, bool* exact) {
+    level = fminf(fmaxf(level, 0.0f), 31 - __clz(r.width | r.height));
+    u32 first = whole(r.filter() == TRILINEAR ? level : level + 0.5f);
+    float blend = r.filter() == TRILINEAR ? level - first : 0.0f;
+    float4 sum;
+    if (taps == 1) {
+        if (plainly_filter<S>(t, r, p.folded(r), layer, first, blend, sum)) return answer(expand(r, sum), true, exact);
+        // As they were, but this way no registers hold them meanwhile.
+        taps = opaque(1), step = {0.0f, 0.0f};
+    }
+
+    // The levels asked for, and if one fails, one tap of single levels from the first up.
+    const u32 last = first + (blend > 0.0f);
+#pragma unroll 1
+    for (bool is_exact = true;; first += !is_exact, is_exact = false, blend = 0.0f, taps = 1) {
+        bool all = true;
+        sum = {0.0f, 0.0f, 0.0f, 0.0f};
+#pragma unroll 1
+        for (u32 i = 0, k = 0; i < 2 * taps; i += k ? 0 : blend > 0.0f ? 1 : 2) {
+            const Record s = again(t, r);
+            const float count = opaque(taps), along = (i >> 1) + 0.5f - 0.5f * count, weight = __fdividef(fabsf((~i & 1) - blend), count);
+            all &= add_part<S>(t, s, p.moved(s, step.x * along, step.y * along).folded(s), layer, first + (i & 1), last, k, sum, weight);
+        }
+        const Record s = again(t, r);
+        if (all) return answer(expand(s, sum), is_exact, exact);
+        if (first >= s.tail_level()) return answer(s.fallback(), false, exact);
+    }
+}
+
+// ---- Both ----
+
+template <int S, bool GRADIENTS, class Place>
+MIPTAIL_FN float4 sample(const Textures& t, TextureId id, Place p, u32 layer, float level, float3 dx, float3 dy, bool* exact) {
     Record r;
     if (!find_record(t, id, r) || r.shape() != S) return nothing(exact);
-    Footprint f = footprint<S>(r, p, layer);
-    if (GRADIENTS) {
-        // The axes of the ellipse that the two gradients span, squared, in texels.
-        const float w = r.width, h = r.height, d = S == VOLUME ? r.depth : 0;
-        const float3 a = {dx.x * w, dx.y * h, dx.z * d}, b = {dy.x * w, dy.y * h, dy.z * d};
-        float aa = a.x * a.x + a.y * a.y, bb = b.x * b.x + b.y * b.y, ab = a.x * b.x + a.y * b.y;
-        if (S == VOLUME) aa += a.z * a.z, bb += b.z * b.z, ab += a.z * b.z;
-        if (!(aa + bb < 1e17f)) {
-            // Far past the coarsest level of any texture.
-            dx = {64.0f, 64.0f, 64.0f}, dy = {64.0f, -64.0f, 0.0f};
-            aa = bb = 1e17f, ab = 0.0f;
-        }
-        const float root = rough_sqrt((aa - bb) * (aa - bb) + 4.0f * ab * ab);
-        float width = aa + bb + root;
-        if (r.anisotropy_log2()) {
-            width = fmaxf(aa + bb - root, width * __int_as_float((127 - 2 * r.anisotropy_log2()) << 23));
-            // Measured: the hardware reads up to 0.75 texels past 0.6 of the ellipse's extent.
-            f.reach[0] = 0.6f * rough_sqrt(dx.x * dx.x + dy.x * dy.x);
-            f.reach[1] = 0.6f * rough_sqrt(dx.y * dx.y + dy.y * dy.y);
-            f.pad = 1.5f;
-        }
-        level = 0.5f * rough_log2(width) - 0.5f;
-    } else {
-        level = fminf(fmaxf(level, 0.0f), 31.0f);
-        // Rounded here, so that a tie cannot send the hardware to a level that was not checked.
-        if (r.filter() != TRILINEAR) level = floorf(level + 0.5f);
+    layer = S == LAYERED ? min(layer, r.depth - 1) : 0;
+    const Ellipse ellipse(Place::in_texels(r, dx), Place::in_texels(r, dy), S == VOLUME);
+    level = GRADIENTS ? ellipse.level(r) : fminf(fmaxf(level, 0.0f), 31.0f);
+    // Rounded here, so that a tie cannot send the hardware to a level that was not checked.
+    if (!GRADIENTS && r.filter() != TRILINEAR) level = floorf(level + 0.5f);
+    if (S == VOLUME || !t.is_atlas) {
+        return sample_sparse<S, GRADIENTS>(t, r, p.unit(r), layer, level, Place::in_unit(r, dx), Place::in_unit(r, dy), exact);
     }
-    // Measured: by gradients, the hardware's level is from 0.23 below ours to 0.18 above it.
-    const float margin = GRADIENTS ? 0.25f : 0.0f;
-    const auto fetch = [&](u64 handle) {
-        return GRADIENTS ? hardware_grad<S>(handle, p, f.layer, dx, dy) : hardware_level<S>(handle, p, f.layer, level);
-    };
-    return settle<S>(t, r, f, p, fetch, level - margin, level, level + margin, exact);
+    float2 step = {0.0f, 0.0f};
+    const u32 taps = GRADIENTS && r.anisotropy_log2() ? spread_taps(r, ellipse, step) : 1;
+    return sample_atlas<S>(t, r, p, layer, level, taps, step, exact);
 }
 
 template <int S>
 MIPTAIL_FN float4 fetch(const Textures& t, TextureId id, int3 texel, u32 level, bool* exact) {
     Record r;
     if (!find_record(t, id, r) || r.shape() != S) return nothing(exact);
-    level = min(level, 31u);
+    level = min(level, 31 - __clz(r.width | r.height | (S == VOLUME ? r.depth : 0)));
     const int w = max(r.width >> level, 1u), h = max(r.height >> level, 1u);
     const int d = S == VOLUME ? max(r.depth >> level, 1u) : r.depth;
     const int x = min(max(texel.x, 0), w - 1), y = min(max(texel.y, 0), h - 1), z = min(max(texel.z, 0), d - 1);
-    const float3 p = {(x + 0.5f) / w, (y + 0.5f) / h, (z + 0.5f) / d};
-    const Footprint f = {{p.x, p.y, p.z}, {0.0f, 0.0f}, 0.0625f, (u32)z};
-    r.handle = r.point_handle();
-    r.bits &= ~(3u << 17);  // The filter is POINT.
-    return settle<S>(t, r, f, p, [&](u64 handle) { return hardware_level<S>(handle, p, z, level); }, level, level, level, exact);
+    r.filter_by_point();
+    if (S == VOLUME || !t.is_atlas) {
+        r.handle = r.point_handle();
+        return sample_sparse<S, false>(t, r, {(x + 0.5f) / w, (y + 0.5f) / h, (z + 0.5f) / d}, z, level, {}, {}, exact);
+    }
+    const auto offset = [&](int i, int size, int side) { return 0.5f * (1 << level) + __fdividef(i + 0.5f, size) * (side - (size << level)); };
+    const Anchored center = {{x << level, y << level}, {offset(x, w, r.width), offset(y, h, r.height)}};
+    return sample_atlas<S>(t, r, center, z, level, 1, {}, exact);
 }
 
 MIPTAIL_FN float3 flat(float2 v) { return make_float3(v.x, v.y, 0.0f); }
+MIPTAIL_FN Normalized at(float2 uv) { return {{uv.x, uv.y, 0.0f}}; }
+MIPTAIL_FN Normalized at(float3 uvw) { return {{uvw.x, uvw.y, uvw.z}}; }
+MIPTAIL_FN Anchored at(int2 origin, float2 offset) { return {{origin.x, origin.y}, {offset.x, offset.y}}; }
 
 }  // namespace detail
 
 // Samples at a level, which a trilinear sampler blends if it has a fraction.
 MIPTAIL_FN float4 sample_level(const Textures& textures, TextureId id, float2 uv, float level, bool* exact = nullptr) {
-    return detail::sample<detail::FLAT, false>(textures, id, detail::flat(uv), 0, level, {}, {}, exact);
+    return detail::sample<detail::FLAT, false>(textures, id, detail::at(uv), 0, level, {}, {}, exact);
 }
 
 // Samples by the change of `uv` from one pixel to the next, across and down.
 MIPTAIL_FN float4 sample_grad(const Textures& textures, TextureId id, float2 uv, float2 ddx, float2 ddy,
                               bool* exact = nullptr) {
     using detail::flat;
-    return detail::sample<detail::FLAT, true>(textures, id, flat(uv), 0, 0.0f, flat(ddx), flat(ddy), exact);
+    return detail::sample<detail::FLAT, true>(textures, id, detail::at(uv), 0, 0.0f, flat(ddx), flat(ddy), exact);
+}
+
+// The same two at `offset` from the corner of the texel `origin` of level 0. The offset and the gradients
+// are in texels of level 0. A float `uv` has steps of a sixteenth of a texel in a picture a million wide.
+MIPTAIL_FN float4 sample_level_at(const Textures& textures, TextureId id, int2 origin, float2 offset, float level,
+                                  bool* exact = nullptr) {
+    return detail::sample<detail::FLAT, false>(textures, id, detail::at(origin, offset), 0, level, {}, {}, exact);
+}
+
+MIPTAIL_FN float4 sample_grad_at(const Textures& textures, TextureId id, int2 origin, float2 offset, float2 ddx,
+                                 float2 ddy, bool* exact = nullptr) {
+    using detail::flat;
+    return detail::sample<detail::FLAT, true>(textures, id, detail::at(origin, offset), 0, 0.0f, flat(ddx), flat(ddy), exact);
 }
 
 // One texel of a level, unfiltered. A position outside the level means the nearest texel inside.
@@ -431,16 +749,27 @@ MIPTAIL_FN float4 fetch(const Textures& textures, TextureId id, int2 texel, unsi
     return detail::fetch<detail::FLAT>(textures, id, make_int3(texel.x, texel.y, 0), level, exact);
 }
 
-// The same three for layered textures. A layer past the end means the last.
+// The same five for layered textures. A layer past the end means the last.
 MIPTAIL_FN float4 sample_layer_level(const Textures& textures, TextureId id, float2 uv, unsigned int layer,
                                      float level, bool* exact = nullptr) {
-    return detail::sample<detail::LAYERED, false>(textures, id, detail::flat(uv), layer, level, {}, {}, exact);
+    return detail::sample<detail::LAYERED, false>(textures, id, detail::at(uv), layer, level, {}, {}, exact);
 }
 
 MIPTAIL_FN float4 sample_layer_grad(const Textures& textures, TextureId id, float2 uv, unsigned int layer,
                                     float2 ddx, float2 ddy, bool* exact = nullptr) {
     using detail::flat;
-    return detail::sample<detail::LAYERED, true>(textures, id, flat(uv), layer, 0.0f, flat(ddx), flat(ddy), exact);
+    return detail::sample<detail::LAYERED, true>(textures, id, detail::at(uv), layer, 0.0f, flat(ddx), flat(ddy), exact);
+}
+
+MIPTAIL_FN float4 sample_layer_level_at(const Textures& textures, TextureId id, int2 origin, float2 offset,
+                                        unsigned int layer, float level, bool* exact = nullptr) {
+    return detail::sample<detail::LAYERED, false>(textures, id, detail::at(origin, offset), layer, level, {}, {}, exact);
+}
+
+MIPTAIL_FN float4 sample_layer_grad_at(const Textures& textures, TextureId id, int2 origin, float2 offset,
+                                       unsigned int layer, float2 ddx, float2 ddy, bool* exact = nullptr) {
+    using detail::flat;
+    return detail::sample<detail::LAYERED, true>(textures, id, detail::at(origin, offset), layer, 0.0f, flat(ddx), flat(ddy), exact);
 }
 
 MIPTAIL_FN float4 fetch_layer(const Textures& textures, TextureId id, int2 texel, unsigned int layer,
@@ -449,15 +778,15 @@ MIPTAIL_FN float4 fetch_layer(const Textures& textures, TextureId id, int2 texel
     return detail::fetch<detail::LAYERED>(textures, id, at, level, exact);
 }
 
-// The same three for volumes.
+// And three for volumes.
 MIPTAIL_FN float4 sample_volume_level(const Textures& textures, TextureId id, float3 uvw, float level,
                                       bool* exact = nullptr) {
-    return detail::sample<detail::VOLUME, false>(textures, id, uvw, 0, level, {}, {}, exact);
+    return detail::sample<detail::VOLUME, false>(textures, id, detail::at(uvw), 0, level, {}, {}, exact);
 }
 
 MIPTAIL_FN float4 sample_volume_grad(const Textures& textures, TextureId id, float3 uvw, float3 ddx, float3 ddy,
                                      bool* exact = nullptr) {
-    return detail::sample<detail::VOLUME, true>(textures, id, uvw, 0, 0.0f, ddx, ddy, exact);
+    return detail::sample<detail::VOLUME, true>(textures, id, detail::at(uvw), 0, 0.0f, ddx, ddy, exact);
 }
 
 MIPTAIL_FN float4 fetch_volume(const Textures& textures, TextureId id, int3 texel, unsigned int level,

@@ -39,7 +39,8 @@ def compile_ptx(nvrtc: ctypes.CDLL, source: Path) -> str:
     name = source.name.encode()
     nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.read_bytes(), name, 0, None, None)
     arch = 90 if source.stem.endswith("_sm90") else 70
-    options = [option.encode() for option in [*OPTIONS, f"--gpu-architecture=compute_{arch}"]]
+    own = [f"-I{source.parent}", f"--gpu-architecture=compute_{arch}"]
+    options = [option.encode() for option in [*OPTIONS, *own]]
     array = (ctypes.c_char_p * len(options))(*options)
     status = nvrtc.nvrtcCompileProgram(program, len(options), array)
     log = result(nvrtc, program, "ProgramLog").strip()

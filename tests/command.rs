@@ -86,8 +86,9 @@ fn lossless_bakes_extract_to_the_same_texels_on_cpu() {
 
 #[test]
 #[ignore = "needs a GPU"]
-fn lossless_bakes_extract_to_the_same_texels_on_sparse() {
+fn lossless_bakes_extract_to_the_same_texels_on_the_gpu() {
     lossless_round_trips("sparse");
+    lossless_round_trips("atlas");
 }
 
 #[test]

@@ -13,8 +13,12 @@ pub struct Host;
 
 impl Device for Host {
     type Backend = Cpu;
-    const BACKEND: &str = "cpu";
+
     const SCALE: u32 = 4;
+
+    fn backend_name(&self) -> &'static str {
+        "cpu"
+    }
 
     fn name(&self) -> Result<String> {
         Ok(format!("{} CPU", std::env::consts::ARCH))

@@ -19,6 +19,7 @@ use crate::{Measured, Result};
 const MAX_PROBES: usize = 16384;
 
 pub struct Gpu {
+    is_atlas: bool,
     stream: Arc<CudaStream>,
     module: Arc<CudaModule>,
     touch: CudaFunction,
@@ -27,13 +28,13 @@ pub struct Gpu {
 }
 
 impl Gpu {
-    pub fn new(stream: Arc<CudaStream>) -> Result<Self> {
+    pub fn new(stream: Arc<CudaStream>, is_atlas: bool) -> Result<Self> {
         // SAFETY: every buffer here is used on this one stream.
         unsafe { stream.context().disable_event_tracking() };
         let module = stream.context().load_module(Ptx::from_src(include_str!("kernels.ptx")))?;
         let (probes, colors) =
             (stream.alloc_zeros(3 * MAX_PROBES)?, stream.alloc_zeros(MAX_PROBES)?);
-        Ok(Self { touch: module.load_function("touch")?, module, probes, colors, stream })
+        Ok(Self { touch: module.load_function("touch")?, module, probes, colors, stream, is_atlas })
     }
 
     fn upload(&mut self, probes: &[Probe]) -> Result<()> {
@@ -96,15 +97,19 @@ impl Gpu {
 
 impl Device for Gpu {
     type Backend = Cuda;
-    const BACKEND: &str = "sparse";
+
     const SCALE: u32 = 1;
+
+    fn backend_name(&self) -> &'static str {
+        if self.is_atlas { "atlas" } else { "sparse" }
+    }
 
     fn name(&self) -> Result<String> {
         Ok(self.stream.context().name()?)
     }
 
     fn backend(&self) -> Result<Cuda> {
-        Ok(Cuda::sparse(&self.stream)?)
+        Ok(if self.is_atlas { Cuda::atlas(&self.stream) } else { Cuda::sparse(&self.stream) }?)
     }
 
     fn touch(
@@ -119,6 +124,9 @@ impl Device for Gpu {
 
     fn fill_ceiling(&mut self, _: &Noise, row: u32) -> Result<(f64, String)> {
         const TILES: u32 = 4096;
+        if self.is_atlas {
+            return Ok((self.link()?, "the link".into()));
+        }
         let context = self.stream.context();
         let memory = TileMemory::new(context, u64::from(TILES) << 16)?;
         let mapping = |tile: u32| Mapping {
@@ -137,6 +145,9 @@ impl Device for Gpu {
     }
 
     fn open_ceiling(&mut self, count: u32) -> Result<Option<f64>> {
+        if self.is_atlas {
+            return Ok(None);
+        }
         let (desc, started) = (TextureDesc::new(4096, 4096, Format::RGBA8), Instant::now());
         let _arrays = (0..count)
             .map(|_| Array::sparse(self.stream.context(), desc))
@@ -221,7 +232,11 @@ fn sampling(bench: &mut Bench<Gpu>) -> Result<Measured> {
     streamer.wait(LIMIT)?;
     let plain = median(9, |_| gpu.time(|| (0..FRAMES).try_for_each(&mut draw_dense)))?;
     let ours = median(9, |_| gpu.time(|| (0..FRAMES).try_for_each(|_| draw(&mut streamer))))?;
-    if stream.clone_dtoh(&pixels)? != stream.clone_dtoh(&expected)? {
+    // In software the level differs a little from the hardware's.
+    let [pixels, expected] = [stream.clone_dtoh(&pixels)?, stream.clone_dtoh(&expected)?];
+    let mut pairs =
+        bytemuck::cast_slice::<_, u8>(&pixels).iter().zip(bytemuck::cast_slice(&expected));
+    if pairs.any(|(ours, &theirs)| ours.abs_diff(theirs) > if gpu.is_atlas { 2 } else { 0 }) {
         return Err("wrong texels".into());
     }
     let [ours, plain] = [ours, plain].map(|seconds| 1e6 * seconds / f64::from(FRAMES));

@@ -1,7 +1,7 @@
 //! Streaming rates, latencies and sampling cost, through the public API, each beside a ceiling from
 //! the same run. `docs/performance.md` defines the workloads.
 //!
-//! `cargo bench --bench throughput -- [--json FILE] [WORKLOAD...]`
+//! `cargo bench --bench throughput -- [--json FILE] [--backend B] [WORKLOAD...]`
 
 mod cpu;
 mod gpu;
@@ -12,6 +12,8 @@ use std::path::PathBuf;
 
 use clap::Parser;
 
+use workloads::{Bench, Device};
+
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 #[derive(Parser)]
@@ -21,6 +23,9 @@ struct Options {
     /// Also write the rows as JSON
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
+    /// Run on this only [default: both GPU backends, or without a GPU cpu]
+    #[arg(long, value_name = "B", value_parser = ["sparse", "atlas", "cpu"])]
+    backend: Option<String>,
     /// Cargo passes this.
     #[arg(long = "bench", hide = true)]
     _bench: bool,
@@ -46,24 +51,48 @@ impl Measured {
 
 fn main() -> Result<()> {
     let options = Options::parse();
-    match miptail::cuda::open(0) {
-        Ok(context) => run(gpu::Gpu::new(context.new_stream()?)?, &options),
-        Err(error) => {
-            println!("Taking the CPU: {error}");
-            run(cpu::Host, &options)
+    let wants = |backend: &str| options.backend.as_ref().is_none_or(|only| only == backend);
+    let (name, rows) = match (wants("sparse") || wants("atlas")).then(|| miptail::cuda::open(0)) {
+        Some(Ok(context)) => {
+            let backends = ["sparse", "atlas"].into_iter().filter(|backend| wants(backend));
+            let gpus =
+                backends.map(|backend| gpu::Gpu::new(context.new_stream()?, backend == "atlas"));
+            run(gpus.collect::<Result<_>>()?, &options)?
         }
+        Some(Err(error)) if !wants("cpu") => return Err(error.into()),
+        missing => {
+            missing
+                .and_then(|opened| opened.err())
+                .inspect(|error| println!("Taking the CPU: {error}"));
+            run(vec![cpu::Host], &options)?
+        }
+    };
+    if let Some(path) = &options.json {
+        std::fs::write(
+            path,
+            format!("{:#}\n", serde_json::json!({ "device": name, "rows": rows })),
+        )?;
     }
+    Ok(())
 }
 
-fn run<D: workloads::Device>(device: D, options: &Options) -> Result<()> {
-    let all = workloads::all::<D>();
+/// Returns the device's name and the rows.
+fn run<D: Device>(devices: Vec<D>, options: &Options) -> Result<(String, Vec<serde_json::Value>)> {
+    let mut all = workloads::all::<D>();
     if let Some(unknown) =
         options.workloads.iter().find(|name| all.iter().all(|(known, _)| known != name))
     {
-        return Err(format!("there is no workload {unknown} on {}", D::BACKEND).into());
+        return Err(
+            format!("there is no workload {unknown} on {}", devices[0].backend_name()).into()
+        );
     }
-    let (name, mut rows) = (device.name()?, Vec::new());
-    let mut bench = workloads::Bench::new(device)?;
+    all.retain(|(name, _)| {
+        options.workloads.is_empty() || options.workloads.iter().any(|wanted| wanted == name)
+    });
+    let (name, mut rows) = (devices[0].name()?, Vec::new());
+    let noise = sources::Noise::new((16384 / D::SCALE) as usize);
+    let mut benches: Vec<_> =
+        devices.into_iter().map(|device| Bench { device, noise: noise.clone() }).collect();
     println!(
         "{name}, {} cores\n{:15} {:7} {:>10} {:12} ceiling",
         workloads::cores(),
@@ -74,27 +103,19 @@ fn run<D: workloads::Device>(device: D, options: &Options) -> Result<()> {
     );
     let round = |value: f64| format!("{value:.*}", if value < 100.0 { 2 } else { 0 });
     for (workload, measure) in all {
-        if !(options.workloads.is_empty() || options.workloads.iter().any(|name| name == workload))
-        {
-            continue;
+        for bench in &mut benches {
+            let (Measured { value, unit, ceiling }, backend) =
+                (measure(bench)?, bench.device.backend_name());
+            let beside =
+                ceiling.as_ref().map(|(ceiling, what)| format!("{} ({what})", round(*ceiling)));
+            println!(
+                "{workload:15} {backend:7} {:>10} {unit:12} {}",
+                round(value),
+                beside.unwrap_or_default()
+            );
+            let ceiling = ceiling.map(|(ceiling, _)| ceiling);
+            rows.push(serde_json::json!({ "workload": workload, "backend": backend, "value": value, "unit": unit, "ceiling": ceiling }));
         }
-        let Measured { value, unit, ceiling } = measure(&mut bench)?;
-        let beside =
-            ceiling.as_ref().map(|(ceiling, what)| format!("{} ({what})", round(*ceiling)));
-        println!(
-            "{workload:15} {:7} {:>10} {unit:12} {}",
-            D::BACKEND,
-            round(value),
-            beside.unwrap_or_default()
-        );
-        let ceiling = ceiling.map(|(ceiling, _)| ceiling);
-        rows.push(serde_json::json!({ "workload": workload, "backend": D::BACKEND, "value": value, "unit": unit, "ceiling": ceiling }));
     }
-    if let Some(path) = &options.json {
-        std::fs::write(
-            path,
-            format!("{:#}\n", serde_json::json!({ "device": name, "rows": rows })),
-        )?;
-    }
-    Ok(())
+    Ok((name, rows))
 }

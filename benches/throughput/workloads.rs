@@ -34,11 +34,12 @@ pub type Workload<D> = (&'static str, fn(&mut Bench<D>) -> Result<Measured>);
 
 pub trait Device: Sized {
     type Backend: Backend;
-    const BACKEND: &str;
+
     /// Counts of tiles are divided by this.
     const SCALE: u32;
 
     fn name(&self) -> Result<String>;
+    fn backend_name(&self) -> &'static str;
     fn backend(&self) -> Result<Self::Backend>;
     /// Runs a frame to its end. Gives each probe's colour, or 0, and the time spent in miptail's calls.
     fn touch(
@@ -63,6 +64,7 @@ pub fn all<D: Device>() -> Vec<Workload<D>> {
     ];
     all.extend(D::own_workloads());
     all.push(("many-textures", Bench::many_textures));
+    all.push(("huge-open", Bench::huge_open));
     all.push(("disk-jpeg", Bench::disk_jpeg));
     all
 }
@@ -105,10 +107,6 @@ pub struct Bench<D> {
 }
 
 impl<D: Device> Bench<D> {
-    pub fn new(device: D) -> Result<Self> {
-        Ok(Self { device, noise: Noise::new((16384 / D::SCALE) as usize) })
-    }
-
     pub fn streamer(&self, budget_mib: u64) -> Result<Streamer<D::Backend>> {
         Ok(Streamer::new(
             self.device.backend()?,
@@ -234,6 +232,24 @@ impl<D: Device> Bench<D> {
         let ceiling =
             self.device.open_ceiling(1000)?.map(|millis| (millis, "making the arrays".into()));
         Ok(Measured { ceiling, ..Measured::new(millis, "ms") })
+    }
+
+    fn huge_open(&mut self) -> Result<Measured> {
+        let side = if self.device.backend_name() == "sparse" { 16384 } else { 1 << 20 };
+        let mut tables = 0;
+        let millis = median(5, |_| {
+            let (mut streamer, started) = (self.streamer(512)?, Instant::now());
+            let id = streamer.add(InRam::new(&self.noise, side, side), Sampler::point())?;
+            tables = streamer.stats().device_bytes;
+            let probes = vec![Probe { id, uv: [1.0; 2] }];
+            self.settle(
+                &mut streamer,
+                &View { probes, expected: vec![self.noise.row(0, side - 1, side - 1)[0]] },
+            )?;
+            Ok(1e3 * started.elapsed().as_secs_f64())
+        })?;
+        Ok(Measured::new(millis, "ms")
+            .beside(0.0, format!("{side} texels square; {} KiB of tables", tables >> 10)))
     }
 
     fn disk_jpeg(&mut self) -> Result<Measured> {

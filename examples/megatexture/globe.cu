@@ -1,22 +1,18 @@
 // A textured planet with a thin atmosphere. `globe.rs` is the same picture on the CPU.
 
 #include "miptail.cuh"
+#include "srgb.cuh"
 
-struct Camera {
+struct Globe {
     float3 eye, corner, across, down, sun;
 };
 
 static __device__ float dot(float3 a, float3 b) { return a.x * b.x + a.y * b.y + a.z * b.z; }
 static __device__ float3 along(float3 a, float t, float3 b) { return {a.x + t * b.x, a.y + t * b.y, a.z + t * b.z}; }
 
-static __device__ unsigned char to_srgb(float v) {
-    v = __saturatef(v);
-    return 0.5f + 255 * (v <= 0.0031308f ? 12.92f * v : 1.055f * powf(v, 1 / 2.4f) - 0.055f);
-}
-
 // With a `dense` texture object, samples that instead of the streamed texture.
-extern "C" __global__ void globe(miptail::Textures textures, miptail::TextureId id, cudaTextureObject_t dense,
-                                 Camera camera, uchar4* pixels) {
+extern "C" __global__ void shade(miptail::Textures textures, miptail::TextureId id, cudaTextureObject_t dense,
+                                 Globe camera, uchar4* pixels) {
     const float PI = 3.14159265f;
     const int x = blockIdx.x * blockDim.x + threadIdx.x, y = blockIdx.y * blockDim.y + threadIdx.y;
     const float3 ray = along(along(camera.corner, x, camera.across), y, camera.down);

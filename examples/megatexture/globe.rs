@@ -2,10 +2,9 @@
 
 use std::f32::consts::{PI, TAU};
 
-use miptail::Lookup;
+use miptail::{Address, Lookup, Sampler};
 
-pub const WIDTH: u32 = 1280;
-pub const HEIGHT: u32 = 720;
+use crate::render::{Camera, HEIGHT, WIDTH, to_srgb};
 
 type Vector = [f32; 3];
 
@@ -24,7 +23,7 @@ fn mix(s: f32, a: Vector, t: f32, b: Vector) -> Vector {
 /// The planet is the unit sphere. A pixel's ray is `corner + x * across + y * down`.
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
-pub struct Camera {
+pub struct Globe {
     eye: Vector,
     corner: Vector,
     across: Vector,
@@ -33,11 +32,15 @@ pub struct Camera {
 }
 
 // SAFETY: plain floats, laid out as in `globe.cu`.
-unsafe impl miptail::cudarc::driver::DeviceRepr for Camera {}
+unsafe impl miptail::cudarc::driver::DeviceRepr for Globe {}
 
-impl Camera {
+impl Camera for Globe {
+    const SAMPLER: Sampler =
+        Sampler::anisotropic(8).address_axes([Address::Wrap, Address::Clamp, Address::Clamp]);
+    const PTX: &str = include_str!("globe.ptx");
+
     /// From orbit over the Pacific at 0, westward and down, to looking up the Red Sea at 1.
-    pub fn at(time: f32) -> Self {
+    fn at(time: f32, _: u32) -> Self {
         let eased = time * time * (3.0 - 2.0 * time);
         let (longitude, latitude) =
             ((260.0 - 222.0 * eased).to_radians(), (25.0 - 13.0 * eased).to_radians());
@@ -64,7 +67,7 @@ impl Camera {
         }
     }
 
-    pub fn shade(&self, x: u32, y: u32, sample: impl Fn(Lookup) -> [f32; 4]) -> [u8; 4] {
+    fn shade(&self, x: u32, y: u32, sample: impl Fn(Lookup) -> [f32; 4]) -> [u8; 4] {
         let ray = along(along(self.corner, x as f32, self.across), y as f32, self.down);
         let length2 = dot(ray, ray);
         let nearest = (-dot(self.eye, ray) / length2).max(0.0);
@@ -89,8 +92,4 @@ impl Camera {
         let channel = |i: usize, sky: f32| to_srgb(light * (ground[i] * (1.0 - air) + sky * air));
         [channel(0, 0.25), channel(1, 0.48), channel(2, 1.0), 255]
     }
-}
-
-pub fn to_srgb(v: f32) -> u8 {
-    (0.5 + 255.0 * if v <= 0.0031308 { 12.92 * v } else { 1.055 * v.powf(1.0 / 2.4) - 0.055 }) as u8
 }

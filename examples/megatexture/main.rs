@@ -1,6 +1,7 @@
 //! Flies from orbit down to a grazing view of a planet whose texture is far larger than its budget.
 
 mod globe;
+mod map;
 mod render;
 mod residency;
 
@@ -11,17 +12,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use clap::{Parser, ValueEnum};
-use miptail::{
-    Address, Backend, BakeOptions, Config, Cpu, Cuda, Sampler, Streamer, TextureId, TileSource,
-};
+use miptail::{Backend, BakeOptions, Config, Cpu, Cuda, Sampler, Streamer, TextureId, TileSource};
 
-use globe::{Camera, HEIGHT, WIDTH};
-use render::{OnCpu, OnGpu, Renderer};
+use globe::Globe;
+use map::Map;
+use render::{Camera, HEIGHT, OnCpu, OnGpu, Renderer, WIDTH};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
-const SAMPLER: Sampler =
-    Sampler::anisotropic(8).address_axes([Address::Wrap, Address::Clamp, Address::Clamp]);
 /// A frame is given this long, as on a 60 Hz display, though none waits if its tiles come sooner.
 const FRAME_TIME: Duration = Duration::from_micros(16_667);
 const SETTLING_FRAMES: u32 = 12;
@@ -31,10 +29,15 @@ const SETTLING_FRAMES: u32 = 12;
 struct Options {
     /// An equirectangular picture [default: the Earth in assets/]
     image: Option<PathBuf>,
+    /// Instead, dive into a made-up terrain this many texels square, down to single texels
+    #[arg(long, value_name = "SIDE", conflicts_with_all = ["image", "check"], value_parser = clap::value_parser!(u32).range(1..=1 << 24))]
+    procedural: Option<u32>,
+    /// `auto` takes sparse, or atlas if that cannot hold the picture, or without a GPU cpu
     #[arg(long, value_enum, default_value_t = Choice::Auto)]
     backend: Choice,
-    #[arg(long, value_name = "N", default_value_t = 16)]
-    budget_mib: u32,
+    /// [default: 16, or 64 with --procedural]
+    #[arg(long, value_name = "N")]
+    budget_mib: Option<u32>,
     #[arg(long, value_name = "N", default_value_t = 48, value_parser = clap::value_parser!(u32).range(1..))]
     frames: u32,
     /// The last frame. The residency picture goes beside it
@@ -43,7 +46,7 @@ struct Options {
     /// Also write the figures as JSON
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
-    /// On the GPU, fail unless the last frame is within 1/255 of one from a plain dense texture
+    /// On the GPU, fail unless the last frame matches one from a plain dense texture
     #[arg(long)]
     check: bool,
 }
@@ -52,6 +55,7 @@ struct Options {
 enum Choice {
     Auto,
     Sparse,
+    Atlas,
     Cpu,
 }
 
@@ -62,31 +66,46 @@ fn main() -> ExitCode {
 }
 
 fn run(options: &Options) -> Result<()> {
+    if let Some(side) = options.procedural {
+        return run_with::<Map>(&(Arc::new(miptail::terrain(side)) as _), options);
+    }
     let earth = Path::new(env!("CARGO_MANIFEST_DIR")).join("assets/bmng.jpg");
     let earth = if earth.exists() { earth } else { "assets/bmng.jpg".into() };
-    let source = baked(options.image.as_ref().unwrap_or(&earth))?;
+    run_with::<Globe>(&baked(options.image.as_ref().unwrap_or(&earth))?, options)
+}
+
+fn run_with<C: Camera>(source: &Arc<dyn TileSource>, options: &Options) -> Result<()> {
     if options.backend != Choice::Cpu {
         let on_gpu = || -> Result<_> {
             let stream = miptail::cuda::open(0)?.default_stream();
-            Ok((start(Cuda::sparse(&stream)?, &source, options)?, OnGpu::new(stream)?))
+            let sparse = || start(Cuda::sparse(&stream)?, source, C::SAMPLER, options);
+            let atlas = || start(Cuda::atlas(&stream)?, source, C::SAMPLER, options);
+            let started = match options.backend {
+                Choice::Sparse => sparse(),
+                Choice::Atlas => atlas(),
+                _ => sparse().or_else(|_| atlas()),
+            };
+            Ok((started?, OnGpu::new(stream, C::PTX)?))
         };
         match on_gpu() {
             Ok(((mut streamer, id), mut gpu)) => {
-                let pixels = fly(&mut gpu, &mut streamer, id, options)?;
+                let pixels = fly::<C, _>(&mut gpu, &mut streamer, id, options)?;
                 if options.check {
-                    gpu.use_dense(&source, &SAMPLER)?;
-                    compare(&pixels, &gpu.draw(&mut streamer, id, &Camera::at(1.0))?)?;
+                    gpu.use_dense(source, &C::SAMPLER)?;
+                    let camera = C::at(1.0, source.info().desc().extent().width);
+                    let dense = gpu.draw(&mut streamer, id, &camera)?;
+                    compare(&pixels, &dense, streamer.backend_name() == "atlas")?;
                 }
                 return Ok(());
             }
-            Err(error) if options.backend == Choice::Sparse || options.check => return Err(error),
+            Err(error) if options.backend != Choice::Auto || options.check => return Err(error),
             Err(error) => println!("Taking the CPU: {error}"),
         }
     } else if options.check {
         return Err("--check compares with a dense CUDA texture, so it needs the GPU".into());
     }
-    let (mut streamer, id) = start(Cpu::new(), &source, options)?;
-    fly(&mut OnCpu, &mut streamer, id, options).map(drop)
+    let (mut streamer, id) = start(Cpu::new(), source, C::SAMPLER, options)?;
+    fly::<C, _>(&mut OnCpu, &mut streamer, id, options).map(drop)
 }
 
 /// The picture as a tiled pyramid, which is made once and kept beside this program.
@@ -110,13 +129,14 @@ fn baked(path: &Path) -> Result<Arc<dyn TileSource>> {
 fn start<B: Backend>(
     backend: B,
     source: &Arc<dyn TileSource>,
+    sampler: Sampler,
     options: &Options,
 ) -> Result<(Streamer<B>, TextureId)> {
-    let mut streamer = Streamer::new(
-        backend,
-        Config::default().device_budget(u64::from(options.budget_mib) << 20),
-    )?;
-    let id = streamer.add(source.clone(), SAMPLER)?;
+    let budget_mib =
+        options.budget_mib.unwrap_or(if options.procedural.is_some() { 64 } else { 16 });
+    let mut streamer =
+        Streamer::new(backend, Config::default().device_budget(u64::from(budget_mib) << 20))?;
+    let id = streamer.add(source.clone(), sampler)?;
     Ok((streamer, id))
 }
 
@@ -125,7 +145,7 @@ fn mib(bytes: u64) -> f64 {
 }
 
 /// Returns the last frame.
-fn fly<R: Renderer>(
+fn fly<C: Camera, R: Renderer>(
     renderer: &mut R,
     streamer: &mut Streamer<R::Backend>,
     id: TextureId,
@@ -137,12 +157,16 @@ fn fly<R: Renderer>(
         desc.extent(),
         desc.format(),
         mib(desc.bytes()),
-        options.budget_mib
+        streamer.stats().budget_bytes >> 20
     );
     let started = Instant::now();
     for frame in 1..=options.frames {
         let began = Instant::now();
-        renderer.draw(streamer, id, &Camera::at(frame as f32 / options.frames as f32))?;
+        renderer.draw(
+            streamer,
+            id,
+            &C::at(frame as f32 / options.frames as f32, desc.extent().width),
+        )?;
         streamer.wait(FRAME_TIME.saturating_sub(began.elapsed()))?;
         if frame % options.frames.div_ceil(6) == 0 {
             let tiles = streamer.stats().tiles;
@@ -161,7 +185,7 @@ fn fly<R: Renderer>(
     for _ in 0..SETTLING_FRAMES {
         streamer.wait(Duration::from_secs(60))?;
         let misses = streamer.stats().tiles.misses;
-        pixels = renderer.draw(streamer, id, &Camera::at(1.0))?;
+        pixels = renderer.draw(streamer, id, &C::at(1.0, desc.extent().width))?;
         streamer.wait(Duration::from_secs(60))?;
         settled = streamer.stats().tiles.misses == misses;
         if settled {
@@ -208,8 +232,14 @@ fn fly<R: Renderer>(
     Ok(pixels)
 }
 
-fn compare(streamed: &[u8], dense: &[u8]) -> Result<()> {
-    let largest = streamed.iter().zip(dense).map(|(a, b)| a.abs_diff(*b)).max().unwrap_or(0);
-    println!("The largest difference from a dense texture is {largest}/255");
-    if largest > 1 { Err("the streamed frame is wrong".into()) } else { Ok(()) }
+/// In software, anisotropic samples take other levels and taps than the hardware's.
+fn compare(streamed: &[u8], dense: &[u8], is_software: bool) -> Result<()> {
+    let gaps = streamed.iter().zip(dense).map(|(a, b)| a.abs_diff(*b));
+    let (largest, mean) =
+        (gaps.clone().max().unwrap_or(0), gaps.map(f64::from).sum::<f64>() / dense.len() as f64);
+    println!(
+        "The difference from a dense texture is at most {largest}/255, and {mean:.3}/255 on average"
+    );
+    let is_right = if is_software { mean <= 0.5 && largest <= 40 } else { largest <= 1 };
+    if is_right { Ok(()) } else { Err("the streamed frame is wrong".into()) }
 }

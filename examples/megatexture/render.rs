@@ -3,14 +3,34 @@
 use std::sync::{Arc, Mutex};
 
 use miptail::cuda::{Array, Sampling, TextureObject};
-use miptail::cudarc::driver::{CudaFunction, CudaSlice, CudaStream, LaunchConfig, PushKernelArg};
+use miptail::cudarc::driver::{
+    CudaFunction, CudaSlice, CudaStream, DeviceRepr, LaunchConfig, PushKernelArg,
+};
 use miptail::cudarc::nvrtc::Ptx;
-use miptail::{Backend, Channels, Cpu, Cuda, Region, Sampler, Streamer, TextureId, TileSource};
+use miptail::{
+    Backend, Channels, Cpu, Cuda, Lookup, Region, Sampler, Streamer, TextureId, TileSource,
+};
 
 use crate::Result;
-use crate::globe::{Camera, HEIGHT, WIDTH};
 
+pub const WIDTH: u32 = 1280;
+pub const HEIGHT: u32 = 720;
 const BYTES: usize = (WIDTH * HEIGHT * 4) as usize;
+
+/// One moment of a flight.
+pub trait Camera: DeviceRepr + Sync {
+    const SAMPLER: Sampler;
+    /// Its kernel `shade` does on a GPU what the method does on the CPU.
+    const PTX: &str;
+
+    /// `time` runs from 0 to 1, over a texture `side` texels wide.
+    fn at(time: f32, side: u32) -> Self;
+    fn shade(&self, x: u32, y: u32, sample: impl Fn(Lookup) -> [f32; 4]) -> [u8; 4];
+}
+
+pub fn to_srgb(v: f32) -> u8 {
+    (0.5 + 255.0 * if v <= 0.0031308 { 12.92 * v } else { 1.055 * v.powf(1.0 / 2.4) - 0.055 }) as u8
+}
 
 pub trait Renderer {
     type Backend: Backend;
@@ -20,7 +40,7 @@ pub trait Renderer {
         &mut self,
         streamer: &mut Streamer<Self::Backend>,
         id: TextureId,
-        camera: &Camera,
+        camera: &impl Camera,
     ) -> Result<Vec<u8>>;
 }
 
@@ -33,7 +53,7 @@ impl Renderer for OnCpu {
         &mut self,
         streamer: &mut Streamer<Cpu>,
         id: TextureId,
-        camera: &Camera,
+        camera: &impl Camera,
     ) -> Result<Vec<u8>> {
         let (frame, mut pixels) = (streamer.begin_frame()?, vec![[0; 4]; BYTES / 4]);
         let rows = Mutex::new((0..).zip(pixels.chunks_mut(WIDTH as usize)));
@@ -59,10 +79,10 @@ pub struct OnGpu {
 }
 
 impl OnGpu {
-    pub fn new(stream: Arc<CudaStream>) -> Result<Self> {
-        let module = stream.context().load_module(Ptx::from_src(include_str!("globe.ptx")))?;
+    pub fn new(stream: Arc<CudaStream>, ptx: &str) -> Result<Self> {
+        let module = stream.context().load_module(Ptx::from_src(ptx))?;
         Ok(Self {
-            kernel: module.load_function("globe")?,
+            kernel: module.load_function("shade")?,
             pixels: stream.alloc_zeros(BYTES)?,
             dense: None,
             stream,
@@ -119,7 +139,7 @@ impl Renderer for OnGpu {
         &mut self,
         streamer: &mut Streamer<Cuda>,
         id: TextureId,
-        camera: &Camera,
+        camera: &impl Camera,
     ) -> Result<Vec<u8>> {
         let frame = streamer.begin_frame(&self.stream)?;
         let (textures, dense) =

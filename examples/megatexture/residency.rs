@@ -6,7 +6,7 @@ use image::{Rgb, RgbImage};
 use miptail::{Backend, Lookup, Streamer, TextureId};
 
 use crate::Result;
-use crate::globe::to_srgb;
+use crate::render::to_srgb;
 
 const WIDTH: u32 = 1280;
 /// Level 0, 1, 2 and so on. Where only coarser levels are resident, the map is left dark.

@@ -8,13 +8,14 @@ use std::sync::Arc;
 use cudarc::driver::CudaStream;
 use cudarc::driver::sys::CUdevice_attribute::*;
 
+use super::atlas::{self, AtlasStore, Columns};
+use super::reports::Reports;
 use super::sparse::{SparseStore, TileShapes};
-use super::{Backend, Connect, Connection, Costs, Front, Record, Setup, Update, refuse};
-use crate::cuda::{Context, Event, FrameEnd, PinnedMemory, ReportRing, Stream, Tables, Textures};
+use super::{Backend, Connect, Connection, Costs, Front, Record, Setup, Store, Update, refuse};
+use crate::cuda::{Context, Event, Lookups, PinnedMemory, ReportRing, Stream, Tables, Textures};
 use crate::loader::Staging;
-use crate::residency::Feedback;
 use crate::texture::{
-    Extent, Hints, Lookup, PAGE_BYTES, Region, Report, Sample, Shape, TextureDesc, TextureId, Why,
+    Extent, Hints, Lookup, PAGE_BYTES, Region, Sample, Shape, TextureDesc, TextureId,
 };
 use crate::{Error, Result};
 
@@ -23,6 +24,7 @@ use crate::{Error, Result};
 pub struct Cuda {
     context: Context,
     stream: Arc<CudaStream>,
+    is_atlas: bool,
 }
 
 impl Cuda {
@@ -31,14 +33,31 @@ impl Cuda {
     /// `stream` gives the context, and runs [`Streamer::sample`](crate::Streamer::sample) and
     /// [`Streamer::read`](crate::Streamer::read). Frames can be on any stream of that context.
     pub fn sparse(stream: &Arc<CudaStream>) -> Result<Self> {
+        let cuda = Self::new(stream, false)?;
+        cuda.context.require(CU_DEVICE_ATTRIBUTE_SPARSE_CUDA_ARRAY_SUPPORTED, "sparse arrays")?;
+        Ok(cuda)
+    }
+
+    /// Keeps pages in dense arrays, behind a table. It streams several times as fast as
+    /// [`sparse`](Self::sparse) and has no limit of size, but holds no volumes, lends no plain texture
+    /// objects, and filters between pages and levels in software. `stream` is as for `sparse`.
+    pub fn atlas(stream: &Arc<CudaStream>) -> Result<Self> {
+        let cuda = Self::new(stream, true)?;
+        cuda.context.require(
+            CU_DEVICE_ATTRIBUTE_DEFERRED_MAPPING_CUDA_ARRAY_SUPPORTED,
+            "arrays with deferred mapping",
+        )?;
+        Ok(cuda)
+    }
+
+    fn new(stream: &Arc<CudaStream>, is_atlas: bool) -> Result<Self> {
         let context = Context::new(stream.context())?;
-        context.require(CU_DEVICE_ATTRIBUTE_SPARSE_CUDA_ARRAY_SUPPORTED, "sparse arrays")?;
         context.require(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, "memory pools")?;
         context.require(CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY, "mapped host memory")?;
         if context.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)? < 7 {
             return Err(Error::Unsupported("this device's compute capability is below 7.0".into()));
         }
-        Ok(Self { context, stream: stream.clone() })
+        Ok(Self { context, stream: stream.clone(), is_atlas })
     }
 }
 
@@ -52,9 +71,13 @@ impl Connect for Cuda {
     type Front = GpuFront;
 
     fn costs(&self, hints: Hints) -> Result<Costs> {
-        refuse_mapped(hints)?;
+        let (own, slab_blocks) = if self.is_atlas {
+            (atlas::fixed_bytes(&self.context, hints)?, atlas::SLAB_BLOCKS)
+        } else {
+            refuse_mapped(hints).map(|()| (0, 1))?
+        };
         let per_record = 16 * u64::from(Tables::RECORD_UNITS);
-        Ok(Costs { fixed: Tables::FIXED_BYTES, per_cell: 16, per_record, slab_blocks: 1 })
+        Ok(Costs { fixed: Tables::FIXED_BYTES + own, per_cell: 16, per_record, slab_blocks })
     }
 
     fn connect(self, setup: Setup) -> Result<Connection<GpuFront>> {
@@ -64,17 +87,24 @@ impl Connect for Cuda {
         let reports = wanted.min(1 << (setup.staging_budget / 64).ilog2()) as usize;
         let staging = (setup.staging_budget - ReportRing::bytes(reports)) as usize / Staging::BYTES
             * Staging::BYTES;
-        let staging = PinnedMemory::new(
+        let (staging, memory) = PinnedMemory::new(
             context,
             staging,
             setup.hints.contains(Hints::WRITE_COMBINED_STAGING),
         )?
         .split(Staging::BYTES);
-        let tables = Tables::new(&Stream::new(context)?, reports)?;
-        let store =
-            SparseStore::new(context, Reports { ring: tables.ring().clone(), frame: 0, read: 0 })?;
+        let tables = Tables::new(&Stream::new(context)?, reports, self.is_atlas)?;
+        let reports = Reports::new(tables.ring().clone());
+        let (columns, store): (_, Box<dyn Store>) = if self.is_atlas {
+            let store = AtlasStore::new(memory, tables.pool(), reports)?;
+            (Some(store.columns), Box::new(store))
+        } else {
+            (None, Box::new(SparseStore::new(context, reports)?))
+        };
         let front = GpuFront {
             tables,
+            columns,
+            lookups: None,
             shapes: TileShapes::default(),
             ended: Event::new(context)?,
             link: Event::new(context)?,
@@ -84,8 +114,8 @@ impl Connect for Cuda {
         };
         Ok(Connection {
             front,
-            store: Box::new(store),
-            staging: staging.map(|slice| Box::new(slice) as _).collect(),
+            store,
+            staging: staging.into_iter().map(|slice| Box::new(slice) as _).collect(),
         })
     }
 }
@@ -93,6 +123,10 @@ impl Connect for Cuda {
 pub(crate) struct GpuFront {
     cuda: Cuda,
     tables: Tables,
+    /// On `atlas`.
+    columns: Option<Columns>,
+    /// Loaded on first use.
+    lookups: Option<Lookups>,
     shapes: TileShapes,
     /// After the last frame that was ended.
     ended: Event,
@@ -114,9 +148,10 @@ impl GpuFront {
         if let Some(size) = update.reset {
             self.tables.reset(&stream, size.records, size.cells)?;
         }
-        let mut units = Vec::with_capacity(update.cells.len() + 4 * update.records.len());
+        let mut units = Vec::with_capacity(update.cells.len() + 5 * update.records.len());
         for (slot, record) in &update.records {
-            let encoded = record.as_ref().map(encode).unwrap_or_default();
+            let encoded =
+                record.as_ref().map(|record| encode(record, self.columns)).unwrap_or_default();
             units.extend((slot.0 * Tables::RECORD_UNITS..).zip(encoded));
         }
         // Long enough ago that the tile reports its first use.
@@ -141,6 +176,10 @@ impl GpuFront {
         Ok(())
     }
 
+    pub fn is_atlas(&self) -> bool {
+        self.cuda.is_atlas
+    }
+
     pub fn textures(&self) -> Textures<'_> {
         self.tables.textures()
     }
@@ -148,10 +187,13 @@ impl GpuFront {
 
 impl Front for GpuFront {
     fn name(&self) -> &'static str {
-        "sparse"
+        if self.cuda.is_atlas { "atlas" } else { "sparse" }
     }
 
     fn measure(&mut self, desc: &TextureDesc, hints: Hints) -> Result<(Extent, u64)> {
+        if self.cuda.is_atlas {
+            return atlas::measure(desc);
+        }
         refuse_mapped(hints)?;
         self.shapes.measure(&self.cuda.context, desc)
     }
@@ -160,12 +202,23 @@ impl Front for GpuFront {
         self.begin_on(self.stream(&self.cuda.stream)?, update)
     }
 
-    fn sample(&self, id: TextureId, lookups: &[Lookup]) -> Result<Vec<Sample>> {
-        self.tables.sample(&self.streams[0], id, lookups)
+    fn sample(&mut self, id: TextureId, lookups: &[Lookup]) -> Result<Vec<Sample>> {
+        loaded(&mut self.lookups, &self.cuda.context)?.sample(
+            &self.tables,
+            &self.streams[0],
+            id,
+            lookups,
+        )
     }
 
-    fn read(&self, id: TextureId, level: u32, region: Region) -> Result<Vec<Sample>> {
-        self.tables.read(&self.streams[0], id, level, region)
+    fn read(&mut self, id: TextureId, level: u32, region: Region) -> Result<Vec<Sample>> {
+        loaded(&mut self.lookups, &self.cuda.context)?.read(
+            &self.tables,
+            &self.streams[0],
+            id,
+            level,
+            region,
+        )
     }
 
     fn end(&mut self) -> Result<()> {
@@ -187,9 +240,17 @@ impl Front for GpuFront {
     }
 }
 
+fn loaded<'a>(lookups: &'a mut Option<Lookups>, context: &Context) -> Result<&'a Lookups> {
+    match lookups {
+        Some(lookups) => Ok(lookups),
+        None => Ok(lookups.insert(Lookups::new(context)?)),
+    }
+}
+
 /// A record as `miptail.cuh` reads it.
 fn encode(
     Record { id, layout, sampler, binding }: &Record,
+    columns: Option<Columns>,
 ) -> [[u32; 4]; Tables::RECORD_UNITS as usize] {
     let desc = layout.desc;
     let [x, y, z] = layout.tile.axes().map(u32::trailing_zeros);
@@ -203,9 +264,11 @@ fn encode(
         | (u | v << 2 | w << 4) << 22
         | (desc.format.channels() as u32) << 28
         | (desc.shape as u32) << 30;
+    let handle =
+        columns.map_or(binding.filtered, |columns| columns.address(sampler.view(desc.format)));
     let per_layer = layout.tail.map_or(desc.shape == Shape::Layered, |tail| tail.per_layer);
     [
-        [binding.filtered as u32, (binding.filtered >> 32) as u32, id.to_bits(), bits],
+        [handle as u32, (handle >> 32) as u32, id.to_bits(), bits],
         [
             desc.extent.width,
             desc.extent.height,
@@ -213,41 +276,16 @@ fn encode(
             layout.row_stride() << 1 | u32::from(per_layer),
         ],
         [
-            binding.point as u32,
-            (binding.point >> 32) as u32,
-            binding.one_level as u32,
-            (binding.one_level >> 32) as u32,
-        ],
+            desc.extent.width as f32,
+            desc.extent.height as f32,
+            1.0 / layout.tile.width as f32,
+            1.0 / layout.tile.height as f32,
+        ]
+        .map(f32::to_bits),
+        match columns {
+            Some(_) => sampler.border_texel(desc.format).map(f32::to_bits),
+            None => bytemuck::cast([binding.point, binding.one_level]),
+        },
         sampler.fallback.map(f32::to_bits),
     ]
-}
-
-/// The engine's side of the report ring.
-pub(super) struct Reports {
-    ring: Arc<ReportRing>,
-    /// The last frame, and the number of reports, that have been read.
-    frame: u64,
-    read: u64,
-}
-
-impl Reports {
-    pub fn frames_done(&self) -> u64 {
-        self.ring.frames_done()
-    }
-
-    pub fn take(&mut self) -> Vec<Feedback> {
-        let done = self.frames_done();
-        let lapsed = done.saturating_sub(Feedback::PATIENCE);
-        let frames = lapsed.max(self.frame + 1)..=done;
-        self.frame = done;
-        let feedback = frames.map(|frame| {
-            let FrameEnd { reports: end, period } = self.ring.end_of(frame);
-            let reports = self.ring.reports(self.read..end).map(Report);
-            let reports =
-                reports.filter(|report| frame > lapsed || report.why() == Why::Used).collect();
-            self.read = self.read.max(end);
-            Feedback { frame, period, reports }
-        });
-        feedback.collect()
-    }
 }

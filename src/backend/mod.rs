@@ -4,8 +4,10 @@
 //! block it. Its [`Store`] belongs to the engine's thread, and makes the slow calls. Neither decides
 //! anything: they carry out what the residency core plans, and say when it is done.
 
+mod atlas;
 mod cpu;
 mod gpu;
+mod reports;
 mod sparse;
 mod table;
 
@@ -88,9 +90,9 @@ pub(crate) trait Front: Send {
     fn begin(&mut self, update: Update) -> Result<()>;
 
     /// `lookups` is not empty.
-    fn sample(&self, id: TextureId, lookups: &[Lookup]) -> Result<Vec<Sample>>;
+    fn sample(&mut self, id: TextureId, lookups: &[Lookup]) -> Result<Vec<Sample>>;
 
-    fn read(&self, id: TextureId, level: u32, region: Region) -> Result<Vec<Sample>>;
+    fn read(&mut self, id: TextureId, level: u32, region: Region) -> Result<Vec<Sample>>;
 
     /// Ends the frame, if one is open.
     fn end(&mut self) -> Result<()>;
@@ -101,8 +103,10 @@ pub(crate) trait Front: Send {
 
 /// One texture's place in a store. Dropping the last share destroys it.
 pub(crate) trait Array: Any + Send + Sync {
-    /// Texture objects for a sampler, which last as long as the box.
-    fn bind(&self, sampler: &Sampler) -> Result<(Binding, Box<dyn Send>)>;
+    /// Texture objects for a sampler, which last as long as the box. Only `sparse` has any.
+    fn bind(&self, _: &Sampler) -> Result<(Binding, Box<dyn Send>)> {
+        Ok((Binding::default(), Box::new(())))
+    }
 }
 
 /// Work is carried out in the order given.
@@ -116,8 +120,11 @@ pub(crate) trait Store: Send {
     fn commit(&mut self, slab: Slab) -> Result<()>;
 
     /// Starts to put `texels` into the pages of `runs`, which are in order.
-    /// Returns a number that [`filled`](Self::filled) will reach when they are in.
-    fn fill(&mut self, array: &Arc<dyn Array>, runs: &[Run], texels: &[Decoded]) -> Result<u64>;
+    /// A fence must follow before any other call but a fill.
+    fn fill(&mut self, array: &Arc<dyn Array>, runs: &[Run], texels: &[Decoded]) -> Result<()>;
+
+    /// A number that [`filled`](Self::filled) will reach when all fills so far are in.
+    fn fence(&mut self) -> Result<u64>;
 
     fn filled(&mut self) -> Result<u64>;
 

@@ -2,11 +2,10 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
-use super::gpu::Reports;
+use super::reports::Reports;
 use super::{Array, Binding, Store, downcast};
 use crate::cuda::{self, Context, Mapping, Part, Sampling, TextureObject, TileMemory, Transfers};
 use crate::loader::Decoded;
@@ -23,8 +22,6 @@ const ENTRY_MICROS: u32 = 24;
 const PAGE_MICROS: u32 = 3;
 /// The driver's page tables take about a byte for this many of an array's (measured: 7400).
 const ARRAY_OVERHEAD: u64 = 7000;
-/// A kernel that faults never signals its frame's end, so a silent device is asked this often.
-const HEALTH_INTERVAL: Duration = Duration::from_millis(50);
 
 /// The tile of each kind of texture, asked of the driver once, so that kernels can name tiles before
 /// their texture has an array.
@@ -33,7 +30,13 @@ pub(super) struct TileShapes(FxHashMap<(Format, Shape), Extent>);
 
 impl TileShapes {
     pub fn measure(&mut self, context: &Context, desc: &TextureDesc) -> Result<(Extent, u64)> {
-        cuda::Array::check_sides(context, desc)?;
+        let way_out = |error| match error {
+            Error::Unsupported(text) if desc.shape != Shape::Volume => {
+                Error::Unsupported(text + ": use the atlas backend")
+            }
+            other => other,
+        };
+        cuda::Array::check_sides(context, desc).map_err(way_out)?;
         let kind = (desc.format, desc.shape);
         let tile = match self.0.get(&kind) {
             Some(&tile) => tile,
@@ -44,7 +47,7 @@ impl TileShapes {
                 *self.0.entry(kind).or_insert(tile)
             }
         };
-        cuda::Array::check_sparse_size(desc, tile)?;
+        cuda::Array::check_sparse_size(desc, tile).map_err(way_out)?;
         Ok((tile, desc.bytes().div_ceil(ARRAY_OVERHEAD)))
     }
 }
@@ -80,13 +83,16 @@ impl Array for SparseArray {
         let object = |sampling| TextureObject::new(self.array.clone(), &sampling);
         let [filtered, point] =
             [sampler, &point].map(|sampler| Sampling::like(sampler, self.layout.desc.format));
-        let objects = [
-            object(filtered)?,
-            object(point)?,
-            object(Sampling { blend_levels: false, ..filtered })?,
-        ];
-        let [filtered, point, one_level] = objects.each_ref().map(TextureObject::handle);
-        Ok((Binding { filtered, point, one_level }, Box::new(objects)))
+        let one_level =
+            filtered.blend_levels.then(|| object(Sampling { blend_levels: false, ..filtered }));
+        let (filtered, point, one_level) =
+            (object(filtered)?, object(point)?, one_level.transpose()?);
+        let binding = Binding {
+            filtered: filtered.handle(),
+            point: point.handle(),
+            one_level: one_level.as_ref().map_or(0, TextureObject::handle),
+        };
+        Ok((binding, Box::new((filtered, point, one_level))))
     }
 }
 
@@ -96,8 +102,8 @@ pub(super) struct SparseStore {
     blocks: Vec<Option<TileMemory>>,
     /// The pages that copies may still be writing, by fence.
     filling: VecDeque<(u64, Vec<Run>)>,
+    unfenced: Vec<Run>,
     reports: Reports,
-    last_health_check: Instant,
 }
 
 impl SparseStore {
@@ -107,8 +113,8 @@ impl SparseStore {
             transfers: Transfers::new(context)?,
             blocks: Vec::new(),
             filling: VecDeque::new(),
+            unfenced: Vec::new(),
             reports,
-            last_health_check: Instant::now(),
         })
     }
 
@@ -173,7 +179,7 @@ impl Store for SparseStore {
         Ok(())
     }
 
-    fn fill(&mut self, array: &Arc<dyn Array>, runs: &[Run], texels: &[Decoded]) -> Result<u64> {
+    fn fill(&mut self, array: &Arc<dyn Array>, runs: &[Run], texels: &[Decoded]) -> Result<()> {
         let (array, _entered) = (downcast::<SparseArray>(array)?, self.context.enter()?);
         self.map(array, runs, true)?;
         for Decoded { pieces, staging } in texels {
@@ -187,8 +193,13 @@ impl Store for SparseStore {
                 )?;
             }
         }
+        self.unfenced.extend(runs);
+        Ok(())
+    }
+
+    fn fence(&mut self) -> Result<u64> {
         let fence = self.transfers.fence()?;
-        self.filling.push_back((fence, runs.to_vec()));
+        self.filling.push_back((fence, std::mem::take(&mut self.unfenced)));
         Ok(fence)
     }
 
@@ -218,11 +229,7 @@ impl Store for SparseStore {
     }
 
     fn frames_done(&mut self) -> Result<u64> {
-        if self.last_health_check.elapsed() > HEALTH_INTERVAL {
-            self.last_health_check = Instant::now();
-            self.transfers.stream().is_done()?;
-        }
-        Ok(self.reports.frames_done())
+        self.reports.frames_done(self.transfers.idle())
     }
 
     fn feedback(&mut self) -> Vec<Feedback> {

@@ -22,7 +22,7 @@ impl Cell {
 pub(crate) struct Binding {
     pub filtered: u64,
     pub point: u64,
-    /// Filtered, but within the nearest level only.
+    /// For a sampler that blends levels: filtered, but within the nearest level only.
     pub one_level: u64,
 }
 

@@ -38,6 +38,22 @@ pub struct Array {
     sparse: Option<SparseProperties>,
 }
 
+pub(super) fn descriptor(desc: &TextureDesc, flags: u32) -> sys::CUDA_ARRAY3D_DESCRIPTOR {
+    sys::CUDA_ARRAY3D_DESCRIPTOR {
+        Width: desc.extent.width as usize,
+        Height: desc.extent.height as usize,
+        Depth: if desc.shape == Shape::Flat { 0 } else { desc.extent.depth as usize },
+        Format: match desc.format.encoding() {
+            Encoding::Unorm8 | Encoding::Srgb8 => CUarray_format::CU_AD_FORMAT_UNSIGNED_INT8,
+            Encoding::Unorm16 => CUarray_format::CU_AD_FORMAT_UNSIGNED_INT16,
+            Encoding::F16 => CUarray_format::CU_AD_FORMAT_HALF,
+            Encoding::F32 => CUarray_format::CU_AD_FORMAT_FLOAT,
+        },
+        NumChannels: desc.format.channels().count() as u32,
+        Flags: flags | if desc.shape == Shape::Layered { sys::CUDA_ARRAY3D_LAYERED } else { 0 },
+    }
+}
+
 impl Array {
     /// An ordinary array, with memory for all its texels. They start undefined.
     pub fn dense(context: &Arc<CudaContext>, desc: TextureDesc) -> Result<Self> {
@@ -75,19 +91,7 @@ impl Array {
 
     fn create(context: &Context, desc: TextureDesc, flags: u32) -> Result<Self> {
         Self::check_sides(context, &desc)?;
-        let descriptor = sys::CUDA_ARRAY3D_DESCRIPTOR {
-            Width: desc.extent.width as usize,
-            Height: desc.extent.height as usize,
-            Depth: if desc.shape == Shape::Flat { 0 } else { desc.extent.depth as usize },
-            Format: match desc.format.encoding() {
-                Encoding::Unorm8 | Encoding::Srgb8 => CUarray_format::CU_AD_FORMAT_UNSIGNED_INT8,
-                Encoding::Unorm16 => CUarray_format::CU_AD_FORMAT_UNSIGNED_INT16,
-                Encoding::F16 => CUarray_format::CU_AD_FORMAT_HALF,
-                Encoding::F32 => CUarray_format::CU_AD_FORMAT_FLOAT,
-            },
-            NumChannels: desc.format.channels().count() as u32,
-            Flags: flags | if desc.shape == Shape::Layered { sys::CUDA_ARRAY3D_LAYERED } else { 0 },
-        };
+        let descriptor = descriptor(&desc, flags);
         let mut raw = null_mut();
         // SAFETY: reads the descriptor and writes one handle.
         unsafe { driver!(context, cuMipmappedArrayCreate(&mut raw, &descriptor, desc.levels())) }?;

@@ -111,6 +111,13 @@ impl Context {
         Ok(value as u32)
     }
 
+    pub fn total_memory(&self) -> Result<u64> {
+        let mut bytes = 0;
+        // SAFETY: writes one integer.
+        unsafe { driver!(self, cuDeviceTotalMem_v2(&mut bytes, self.0.cu_device())) }?;
+        Ok(bytes as u64)
+    }
+
     pub fn require(&self, attribute: Attribute, capability: &str) -> Result<()> {
         match self.attribute(attribute)? {
             0 => Err(Error::Unsupported(format!("this device does not support {capability}"))),

@@ -94,13 +94,10 @@ impl Array {
         require!(self.sparse_properties().is_some(), "a dense array cannot be mapped");
         // A tail that follows tiles in one call is left unmapped, and the call succeeds.
         for mappings in mappings.chunk_by(|a, b| discriminant(&a.part) == discriminant(&b.part)) {
-            let mut entries: Vec<_> = mappings.iter().map(|mapping| entry(self, mapping)).collect();
-            let count = u32::try_from(entries.len()).map_err(Error::other)?;
-            // SAFETY: the driver range-checks the entries, which outlive the work, as their handles do.
-            unsafe {
-                driver!(self.context, cuMemMapArrayAsync(entries.as_mut_ptr(), count, stream.raw()))
-            }?;
-            stream.synchronize()?;
+            submit(
+                stream,
+                &mut mappings.iter().map(|mapping| entry(self, mapping)).collect::<Vec<_>>(),
+            )?;
         }
         Ok(())
     }
@@ -137,13 +134,30 @@ fn entry(array: &Array, mapping: &Mapping) -> sys::CUarrayMapInfo {
             )
         }
     };
-    let (handle, offset) = mapping.to.map_or((0, 0), |(memory, offset)| (memory.handle, offset));
     sys::CUarrayMapInfo {
         resourceType: sys::CUresourcetype::CU_RESOURCE_TYPE_MIPMAPPED_ARRAY,
         resource: sys::CUarrayMapInfo_st__bindgen_ty_1 { mipmap: array.raw.0 },
         subresourceType: kind,
         subresource,
-        memOperationType: if mapping.to.is_some() {
+        ..whole_entry(&array.context, null_mut(), mapping.to)
+    }
+}
+
+fn whole_entry(
+    context: &Context,
+    array: sys::CUarray,
+    to: Option<(&TileMemory, u64)>,
+) -> sys::CUarrayMapInfo {
+    let (handle, offset) = to.map_or((0, 0), |(memory, offset)| (memory.handle, offset));
+    let miptail =
+        sys::CUarrayMapInfo_st__bindgen_ty_2__bindgen_ty_2 { layer: 0, offset: 0, size: 0 };
+    sys::CUarrayMapInfo {
+        resourceType: sys::CUresourcetype::CU_RESOURCE_TYPE_ARRAY,
+        resource: sys::CUarrayMapInfo_st__bindgen_ty_1 { array },
+        // Ignored for a whole array.
+        subresourceType: CU_ARRAY_SPARSE_SUBRESOURCE_TYPE_SPARSE_LEVEL,
+        subresource: sys::CUarrayMapInfo_st__bindgen_ty_2 { miptail },
+        memOperationType: if to.is_some() {
             CU_MEM_OPERATION_TYPE_MAP
         } else {
             CU_MEM_OPERATION_TYPE_UNMAP
@@ -151,8 +165,20 @@ fn entry(array: &Array, mapping: &Mapping) -> sys::CUarrayMapInfo {
         memHandleType: sys::CUmemHandleType::CU_MEM_HANDLE_TYPE_GENERIC,
         memHandle: sys::CUarrayMapInfo_st__bindgen_ty_3 { memHandle: handle },
         offset,
-        deviceBitMask: 1 << array.context.cudarc().cu_device(),
+        deviceBitMask: 1 << context.cudarc().cu_device(),
         flags: 0,
         reserved: [0; 2],
     }
+}
+
+/// Gives all of its memory to an array that was made with deferred mapping.
+pub(super) fn map_whole(idle: &Stream, array: sys::CUarray, memory: &TileMemory) -> Result<()> {
+    submit(idle, &mut [whole_entry(&idle.context, array, Some((memory, 0)))])
+}
+
+fn submit(idle: &Stream, entries: &mut [sys::CUarrayMapInfo]) -> Result<()> {
+    let count = u32::try_from(entries.len()).map_err(Error::other)?;
+    // SAFETY: the driver range-checks the entries, which outlive the work, as their handles do.
+    unsafe { driver!(idle.context, cuMemMapArrayAsync(entries.as_mut_ptr(), count, idle.raw())) }?;
+    idle.synchronize()
 }

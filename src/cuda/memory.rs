@@ -15,6 +15,8 @@ pub(crate) struct PinnedMemory {
     context: Context,
     start: Handle<u8>,
     len: usize,
+    /// Where kernels find it.
+    address: sys::CUdeviceptr,
 }
 
 /// Exclusive use of a part of some pinned memory.
@@ -39,13 +41,28 @@ impl PinnedMemory {
             driver!(context, cuMemHostAlloc(&mut start, len, flags))?;
             start.cast::<u8>().write_bytes(0, len);
         }
-        Ok(Self { context: context.clone(), start: Handle(start.cast()), len })
+        let mut memory =
+            Self { context: context.clone(), start: Handle(start.cast()), len, address: 0 };
+        // SAFETY: the memory was allocated as mapped; this writes one address.
+        unsafe { driver!(context, cuMemHostGetDevicePointer_v2(&mut memory.address, start, 0)) }?;
+        Ok(memory)
     }
 
-    pub fn split(self, size: usize) -> impl Iterator<Item = PinnedSlice> {
+    pub fn context(&self) -> &Context {
+        &self.context
+    }
+
+    /// Where kernels find these bytes, if they are part of this memory.
+    pub(super) fn device_address(&self, bytes: &[u8]) -> Option<sys::CUdeviceptr> {
+        let offset = bytes.as_ptr().addr().checked_sub(self.start.0.addr())?;
+        (offset + bytes.len() <= self.len).then(|| self.address + offset as u64)
+    }
+
+    /// Slices of `size` bytes, and the memory itself, through which no byte can be reached.
+    pub fn split(self, size: usize) -> (Vec<PinnedSlice>, Arc<Self>) {
         let memory = Arc::new(self);
-        (0..memory.len / size)
-            .map(move |i| PinnedSlice { memory: memory.clone(), range: i * size..(i + 1) * size })
+        let slice = |i| PinnedSlice { memory: memory.clone(), range: i * size..(i + 1) * size };
+        ((0..memory.len / size).map(slice).collect(), memory)
     }
 }
 
@@ -81,12 +98,8 @@ impl DerefMut for PinnedSlice {
 
 impl SharedWords {
     pub fn new(context: &Context, words: usize) -> Result<Self> {
-        let (memory, mut address) = (PinnedMemory::new(context, 8 * words, false)?, 0);
-        // SAFETY: the memory was allocated as mapped; this writes one address.
-        unsafe {
-            driver!(context, cuMemHostGetDevicePointer_v2(&mut address, memory.start.0.cast(), 0))
-        }?;
-        Ok(Self { memory, address })
+        let memory = PinnedMemory::new(context, 8 * words, false)?;
+        Ok(Self { address: memory.address, memory })
     }
 }
 

@@ -7,9 +7,13 @@
 
 mod array;
 mod context;
+mod fill;
 mod launch;
+mod layers;
+mod lookups;
 mod mapping;
 mod memory;
+mod module;
 mod pool;
 mod sampling;
 mod stream;
@@ -20,10 +24,13 @@ mod transfers;
 pub use array::{Array, SparseProperties};
 pub(crate) use context::Context;
 pub use context::open;
+pub(crate) use fill::{PageCopy, PageWriter};
 pub use launch::{
     AccessWindow, Attribute, CachePolicy, ClusterScheduling, Launch, SyncDomain, SyncPolicy,
     priority_range, set_sync_policy,
 };
+pub(crate) use layers::Layers;
+pub(crate) use lookups::Lookups;
 pub use mapping::{Mapping, Part, TileMemory};
 pub(crate) use memory::PinnedMemory;
 pub use pool::{

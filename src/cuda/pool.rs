@@ -238,7 +238,7 @@ impl MemoryPool {
         self.allocate_on(Stream::of_host(&self.0.context, stream)?, len)
     }
 
-    pub(super) fn allocate_on(&self, stream: Stream, len: usize) -> Result<PoolMemory> {
+    pub(crate) fn allocate_on(&self, stream: Stream, len: usize) -> Result<PoolMemory> {
         require!(len > 0, "an allocation cannot be empty");
         let mut address = 0;
         // SAFETY: writes one address.
@@ -344,13 +344,26 @@ impl PoolMemory {
 
     /// Copies to its start, and waits for its stream.
     pub fn write(&self, bytes: &[u8]) -> Result<()> {
+        self.write_at(0, bytes)
+    }
+
+    pub(crate) fn write_at(&self, offset: usize, bytes: &[u8]) -> Result<()> {
         let (len, stream) = (bytes.len(), &self.stream);
-        require!(len <= self.len, "{len} bytes do not fit in an allocation of {}", self.len);
+        require!(
+            offset + len <= self.len,
+            "{len} bytes do not fit in an allocation of {}",
+            self.len
+        );
         // SAFETY: both sides have `len` bytes, and the stream is drained before `bytes` can go.
         unsafe {
             driver!(
                 stream.context,
-                cuMemcpyAsync(self.address, bytes.as_ptr() as u64, len, stream.raw())
+                cuMemcpyAsync(
+                    self.address + offset as u64,
+                    bytes.as_ptr() as u64,
+                    len,
+                    stream.raw()
+                )
             )
         }?;
         stream.synchronize()

@@ -1,23 +1,19 @@
 //! The memory behind `miptail::Textures`, and the launches of `kernels/engine.cu`.
 
-use std::ffi::{CStr, c_void};
 use std::marker::PhantomData;
 use std::ops::Range;
-use std::ptr::{from_ref, null_mut};
+
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use bytemuck::{Pod, Zeroable};
-use cudarc::driver::{LaunchConfig, sys};
 
-use super::context::{Context, Handle, driver};
-use super::launch::{Attribute, RawAttribute, launch, priority_range};
 use super::memory::SharedWords;
+use super::module::{Kernel, argument};
 use super::pool::{MemoryPool, PoolMemory, PoolProperties};
 use super::stream::Stream;
 use crate::Result;
 use crate::error::require;
-use crate::texture::{Detail, Lookup, Region, Sample, TextureId};
 
 const PTX: &str = concat!(include_str!("../kernels/engine.ptx"), "\0");
 const WRITES_PER_LAUNCH: usize = 192;
@@ -40,6 +36,7 @@ pub struct Textures<'frame> {
     report_mask: u32,
     frame: u32,
     period: u32,
+    is_atlas: u32,
     _frame: PhantomData<&'frame ()>,
 }
 
@@ -53,29 +50,12 @@ struct Writes {
     value: [[u32; 4]; WRITES_PER_LAUNCH],
 }
 
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct RawLookup {
-    position: [f32; 3],
-    gradients: [[f32; 3]; 2],
-    level: f32,
-    layer: u32,
-    has_gradients: u32,
-}
-
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct RawSample {
-    color: [f32; 4],
-    exact: u32,
-}
-
 /// Host memory that kernels report into: the last frame done, each frame's end, then the reports.
 pub(crate) struct ReportRing(SharedWords);
 
 pub(crate) struct FrameEnd {
-    /// How many reports there had been, in all.
-    pub reports: u64,
+    /// How many reports there had been in all, counted modulo 2³².
+    pub reports: u32,
     pub period: u32,
 }
 
@@ -92,7 +72,7 @@ impl ReportRing {
 
     pub fn end_of(&self, frame: u64) -> FrameEnd {
         let word = self.0[1 + frame as usize % ENDS].load(Relaxed);
-        FrameEnd { reports: word >> 8, period: (word & 255) as u32 }
+        FrameEnd { reports: (word >> 8) as u32, period: (word & 255) as u32 }
     }
 
     /// Of more than the ring holds, only the last are left.
@@ -103,30 +83,13 @@ impl ReportRing {
     }
 }
 
-struct Module {
-    context: Context,
-    raw: Handle<sys::CUmod_st>,
-}
-
-impl Drop for Module {
-    fn drop(&mut self) {
-        // SAFETY: the handle is ours, and the owner of the tables has waited for their launches.
-        let _ = unsafe { driver!(self.context, cuModuleUnload(self.raw.0)) };
-    }
-}
-
 /// The owner must wait for the streams that it has used before it drops this.
 pub(crate) struct Tables {
-    _module: Module,
-    write_tables: Handle<sys::CUfunc_st>,
-    end_frame: Handle<sys::CUfunc_st>,
-    sample_lookups: Handle<sys::CUfunc_st>,
-    read_region: Handle<sys::CUfunc_st>,
+    write_tables: Kernel,
+    end_frame: Kernel,
     ring: Arc<ReportRing>,
     /// The engine's own, so that the host's default pool is never touched.
     pool: MemoryPool,
-    /// The most urgent: a frame's start and end should not queue behind other streams' kernels.
-    priority: RawAttribute,
     _feedback: PoolMemory,
     /// Records, then cells, in units of 16 bytes.
     tables: Option<PoolMemory>,
@@ -135,47 +98,33 @@ pub(crate) struct Tables {
     frame: u64,
 }
 
-fn argument<T>(value: &T) -> *mut c_void {
-    from_ref(value).cast_mut().cast()
-}
-
 impl Tables {
     pub const FIXED_BYTES: u64 = SEEN_BYTES as u64 + 8;
     /// A record is this many units.
-    pub const RECORD_UNITS: u32 = 4;
+    pub const RECORD_UNITS: u32 = 5;
 
     /// `report_capacity` is a power of two.
-    pub fn new(stream: &Stream, report_capacity: usize) -> Result<Self> {
-        let (context, mut raw) = (&stream.context, null_mut());
-        // SAFETY: the PTX ends in a nul, and the driver writes one handle.
-        unsafe { driver!(context, cuModuleLoadData(&mut raw, PTX.as_ptr().cast())) }?;
-        let module = Module { context: context.clone(), raw: Handle(raw) };
-        let kernel = |name: &CStr| {
-            let mut kernel = null_mut();
-            // SAFETY: reads the name, and writes one handle, which the module owns.
-            unsafe { driver!(context, cuModuleGetFunction(&mut kernel, raw, name.as_ptr())) }
-                .map(|()| Handle(kernel))
-        };
+    pub fn new(stream: &Stream, report_capacity: usize, is_atlas: bool) -> Result<Self> {
+        let context = &stream.context;
+        let [write_tables, end_frame] =
+            Kernel::load(context, PTX, [c"write_tables", c"end_frame"])?;
         let ring = ReportRing(SharedWords::new(context, ReportRing::HEADER + report_capacity)?);
         let pool = MemoryPool::new(context.cudarc(), &PoolProperties::default())?;
         let feedback = pool.allocate_on(stream.clone(), Self::FIXED_BYTES as usize)?;
         stream.synchronize()?;
         Ok(Self {
-            write_tables: kernel(c"write_tables")?,
-            end_frame: kernel(c"end_frame")?,
-            sample_lookups: kernel(c"sample_lookups")?,
-            read_region: kernel(c"read_region")?,
-            _module: module,
+            write_tables,
+            end_frame,
             view: Textures {
                 seen: feedback.address(),
                 count: feedback.address() + SEEN_BYTES as u64,
                 reports: ring.0.address + 8 * ReportRing::HEADER as u64,
                 report_mask: report_capacity as u32 - 1,
+                is_atlas: is_atlas.into(),
                 ..Textures::default()
             },
             ring: Arc::new(ring),
             pool,
-            priority: Attribute::Priority(*priority_range(context.cudarc())?.start()).raw(),
             _feedback: feedback,
             tables: None,
             units: 0,
@@ -185,6 +134,10 @@ impl Tables {
 
     pub fn ring(&self) -> &Arc<ReportRing> {
         &self.ring
+    }
+
+    pub fn pool(&self) -> &MemoryPool {
+        &self.pool
     }
 
     pub fn textures(&self) -> Textures<'_> {
@@ -239,7 +192,7 @@ impl Tables {
             }
             let arguments = &mut [argument(&self.view.records), argument(&writes)];
             // SAFETY: the arguments are the kernel's, and each thread's index was checked above.
-            unsafe { self.launch(stream, &self.write_tables, units.len() as u32, arguments) }?;
+            unsafe { self.write_tables.launch(stream, units.len() as u32, arguments) }?;
         }
         Ok(())
     }
@@ -251,88 +204,6 @@ impl Tables {
         let arguments =
             &mut [argument(&self.view), argument(&end), argument(&done), argument(&frame)];
         // SAFETY: the arguments are the kernel's, and both words are in the ring's header.
-        unsafe { self.launch(stream, &self.end_frame, 1, arguments) }
-    }
-
-    /// Within a frame. Waits for `stream`.
-    pub fn sample(
-        &self,
-        stream: &Stream,
-        id: TextureId,
-        lookups: &[Lookup],
-    ) -> Result<Vec<Sample>> {
-        let raw = lookups.iter().map(|&Lookup { position, layer, detail }| match detail {
-            Detail::Level(level) => RawLookup { position, layer, level, ..RawLookup::zeroed() },
-            Detail::Gradients(x, y) => {
-                RawLookup { position, layer, gradients: [x, y], level: 0.0, has_gradients: 1 }
-            }
-        });
-        let raw: Vec<_> = raw.collect();
-        let input = self.pool.allocate_on(stream.clone(), size_of_val(&raw[..]))?;
-        input.write(bytemuck::cast_slice(&raw))?;
-        let address = input.address();
-        // SAFETY: the kernel takes these, and reads one lookup for each sample.
-        unsafe {
-            self.gather(
-                stream,
-                &self.sample_lookups,
-                &[argument(&id), argument(&address)],
-                raw.len(),
-            )
-        }
-    }
-
-    /// Within a frame. Waits for `stream`.
-    pub fn read(
-        &self,
-        stream: &Stream,
-        id: TextureId,
-        level: u32,
-        region: Region,
-    ) -> Result<Vec<Sample>> {
-        let (start, extent) = (region.start(), region.extent().axes());
-        let arguments = [argument(&id), argument(&level), argument(&start), argument(&extent)];
-        // SAFETY: the kernel takes these.
-        unsafe {
-            self.gather(stream, &self.read_region, &arguments, region.extent().texels() as usize)
-        }
-    }
-
-    /// # Safety
-    /// The kernel must take the textures, `arguments`, and then where to write how many samples.
-    unsafe fn gather(
-        &self,
-        stream: &Stream,
-        kernel: &Handle<sys::CUfunc_st>,
-        arguments: &[*mut c_void],
-        len: usize,
-    ) -> Result<Vec<Sample>> {
-        let count = u32::try_from(len).map_err(crate::Error::other)?;
-        let mut raw = vec![RawSample::zeroed(); len];
-        let output = self.pool.allocate_on(stream.clone(), size_of_val(&raw[..]))?;
-        let address = output.address();
-        let mut all =
-            [&[argument(&self.view)], arguments, &[argument(&address), argument(&count)]].concat();
-        // SAFETY: as the caller promises; the output has room for `count` samples.
-        unsafe { self.launch(stream, kernel, count, &mut all) }?;
-        output.read(bytemuck::cast_slice_mut(&mut raw))?;
-        Ok(raw.iter().map(|raw| Sample { color: raw.color, exact: raw.exact != 0 }).collect())
-    }
-
-    /// Up to 256 threads run as exactly that many; more are rounded up to whole blocks.
-    ///
-    /// # Safety
-    /// The arguments must be the kernel's, and sound for those threads.
-    unsafe fn launch(
-        &self,
-        stream: &Stream,
-        kernel: &Handle<sys::CUfunc_st>,
-        threads: u32,
-        arguments: &mut [*mut c_void],
-    ) -> Result<()> {
-        let (grid_dim, block_dim) = ((threads.div_ceil(256), 1, 1), (threads.min(256), 1, 1));
-        let config = LaunchConfig { grid_dim, block_dim, shared_mem_bytes: 0 };
-        // SAFETY: as the caller promises.
-        unsafe { launch(stream, kernel.0, config, &mut [self.priority], arguments) }
+        unsafe { self.end_frame.launch(stream, 1, arguments) }
     }
 }

@@ -1,4 +1,4 @@
-//! Mapping and filling sparse arrays. What a copy needs is kept alive until it is done.
+//! Mapping and filling arrays. What a copy needs is kept alive until it is done.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -37,6 +37,15 @@ impl Transfers {
 
     pub fn stream(&self) -> &Stream {
         &self.stream
+    }
+
+    pub fn idle(&self) -> &Stream {
+        &self.idle
+    }
+
+    /// Keeps something until the work queued before the next fence is done.
+    pub(super) fn keep(&mut self, kept: Arc<dyn Send + Sync>) {
+        self.current.push(kept);
     }
 
     /// Done when it returns. It does not wait for copies.

@@ -260,7 +260,7 @@ impl Engine {
         Ok(true)
     }
 
-    /// Starts to fill the pages of the oldest decoded loads, as far as they are of one texture.
+    /// Starts to fill the pages of the oldest decoded loads.
     fn fill(&mut self, state: &mut MutexGuard<State>) -> Result<bool> {
         let is_small =
             self.ready.values().map(|(load, _)| load.tiles.len()).sum::<usize>() < FILL_TILES;
@@ -272,35 +272,43 @@ impl Engine {
         {
             return Ok(false);
         }
-        let (mut loads, mut texels) = (Vec::<Load>::new(), Vec::<Decoded>::new());
-        let (mut pages, mut rows) = (0, 0);
+        let (mut batch, mut pages, mut rows) = (Vec::new(), 0, 0);
         while let Some(next) =
             self.ready.first_entry().filter(|_| (pages as usize) < FILL_TILES && rows < FILL_ROWS)
         {
-            let (load, decoded) = next.get();
-            let Some(needed) = state.residency.pages_for(load.id) else {
-                next.remove();
-                continue;
-            };
-            let is_same_texture =
-                loads.first().is_none_or(|first| first.tiles[0].slot() == load.tiles[0].slot());
-            if !is_same_texture || pages + needed > state.residency.available_pages() {
-                break;
+            match state.residency.pages_for(*next.key()) {
+                None => drop(next.remove()),
+                Some(needed) if pages + needed > state.residency.available_pages() => break,
+                Some(needed) => {
+                    let (load, decoded) = next.remove();
+                    let is_tail = load.tiles[0].is_tail();
+                    (pages, rows) =
+                        (pages + needed, rows + if is_tail { 1 } else { decoded.pieces.len() });
+                    batch.push((load, decoded));
+                }
             }
-            (pages, rows) = (pages + needed, rows + decoded.pieces.len());
-            let (load, decoded) = next.remove();
-            loads.push(load);
-            texels.push(decoded);
         }
-        let Some(first) = loads.first() else { return Ok(false) };
-        let array = state.slot(first.tiles[0].slot()).and_then(|texture| texture.array.clone());
-        let array = array
-            .ok_or_else(|| Error::other("tiles were loaded for a texture without an array"))?;
-        let runs = state.residency.place(loads.iter().map(|load| load.id));
+        if batch.is_empty() {
+            return Ok(false);
+        }
+        batch.sort_by_key(|(load, _)| load.tiles[0].slot());
+        let (loads, texels): (Vec<_>, Vec<_>) = batch.into_iter().unzip();
+        let (mut fills, mut rest) = (Vec::new(), &texels[..]);
+        for loads in loads.chunk_by(|a, b| a.tiles[0].slot() == b.tiles[0].slot()) {
+            let array =
+                state.slot(loads[0].tiles[0].slot()).and_then(|texture| texture.array.clone());
+            let array = array
+                .ok_or_else(|| Error::other("tiles were loaded for a texture without an array"))?;
+            let runs = state.residency.place(loads.iter().map(|load| load.id));
+            fills.extend(rest.split_off(..loads.len()).map(|texels| (array, runs, texels)));
+        }
         let slabs = state.residency.take_slabs();
         let ticket = MutexGuard::unlocked(state, || {
             slabs.into_iter().try_for_each(|slab| self.store.commit(slab))?;
-            self.store.fill(&array, &runs, &texels)
+            fills
+                .iter()
+                .try_for_each(|(array, runs, texels)| self.store.fill(array, runs, texels))?;
+            self.store.fence()
         })?;
         self.filling.push_back((ticket, loads));
         Ok(true)

@@ -41,9 +41,12 @@ impl<B: Backend> Streamer<B> {
         self.shared.check()
     }
 
-    pub(super) fn own_frame<T>(&mut self, work: impl FnOnce(&B::Front) -> Result<T>) -> Result<T> {
+    pub(super) fn own_frame<T>(
+        &mut self,
+        work: impl FnOnce(&mut B::Front) -> Result<T>,
+    ) -> Result<T> {
         let frame = self.start_frame(B::Front::begin)?;
-        let result = work(&frame.streamer.front)?;
+        let result = work(&mut frame.streamer.front)?;
         frame.finish()?;
         Ok(result)
     }
@@ -101,7 +104,13 @@ impl Frame<'_, Cuda> {
     /// Reading through it requests nothing and keeps nothing. It is right only in regions that were
     /// [requested](Streamer::request) or [pinned](Streamer::pin), and had loaded when the frame began.
     /// Reading elsewhere can fault the context, if the tile there is being mapped or unmapped.
+    /// Only `sparse` has such objects.
     pub fn texture_object(&self, id: TextureId) -> Result<Option<u64>> {
+        if self.streamer.front.is_atlas() {
+            return Err(crate::Error::Unsupported(
+                "the atlas backend has no texture object for a whole texture".into(),
+            ));
+        }
         let state = self.streamer.shared.state.lock();
         Ok(state.texture(id)?.bound.as_ref().map(|(binding, _)| binding.filtered))
     }

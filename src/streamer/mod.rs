@@ -118,7 +118,7 @@ impl<B: Backend> Streamer<B> {
         })
     }
 
-    /// `"sparse"` or `"cpu"`.
+    /// `"sparse"`, `"atlas"` or `"cpu"`.
     pub fn backend_name(&self) -> &'static str {
         self.front.name()
     }

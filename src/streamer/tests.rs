@@ -41,7 +41,8 @@ impl Chaos {
         for (array, runs, texels) in self.delayed.drain(..count.min(self.delayed.len())) {
             // This maps the tiles again, which would fault a copy of poison that was still running.
             self.inner.flush()?;
-            self.started.push_back(self.inner.fill(&array, &runs, &texels)?);
+            self.inner.fill(&array, &runs, &texels)?;
+            self.started.push_back(self.inner.fence()?);
         }
         Ok(())
     }
@@ -60,7 +61,7 @@ impl Store for Chaos {
         self.inner.commit(slab)
     }
 
-    fn fill(&mut self, array: &Arc<dyn Array>, runs: &[Run], texels: &[Decoded]) -> Result<u64> {
+    fn fill(&mut self, array: &Arc<dyn Array>, runs: &[Run], texels: &[Decoded]) -> Result<()> {
         // A store keeps order, so a page's previous tenant must have had its late texels first.
         let pages = |runs: &[Run]| -> Vec<_> {
             runs.iter().flat_map(|run| (0..run.len).map(|i| run.page.plus(i))).collect()
@@ -70,8 +71,13 @@ impl Store for Chaos {
             self.catch_up(usize::MAX)?;
         }
         self.inner.fill(array, runs, &poisoned(texels))?;
+        self.inner.fence()?;
         self.delayed.push_back((array.clone(), runs.to_vec(), texels.to_vec()));
         self.issued += 1;
+        Ok(())
+    }
+
+    fn fence(&mut self) -> Result<u64> {
         Ok(self.issued)
     }
 
@@ -204,6 +210,13 @@ fn poison_is_never_sampled_on_cpu() {
 fn poison_is_never_sampled_on_sparse() {
     let stream = crate::cuda::open(0).unwrap().default_stream();
     poison_is_never_sampled(|| Cuda::sparse(&stream).unwrap());
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn poison_is_never_sampled_on_atlas() {
+    let stream = crate::cuda::open(0).unwrap().default_stream();
+    poison_is_never_sampled(|| Cuda::atlas(&stream).unwrap());
 }
 
 #[test]

@@ -50,6 +50,12 @@ pub(crate) struct Run {
 }
 
 impl Run {
+    /// The first page of a tile, which one of these sorted runs holds.
+    pub fn page_of(runs: &[Run], tile: Tile) -> Page {
+        let run = runs[runs.partition_point(|run| run.tile <= tile) - 1];
+        run.page.plus((tile.0 - run.tile.0) as u32)
+    }
+
     /// Takes in `next` if it carries on both the row and the pages.
     pub fn absorb(&mut self, next: Run) -> bool {
         let joins = !self.tile.is_tail()

@@ -4,6 +4,7 @@
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Lookup {
     pub(crate) position: [f32; 3],
+    pub(crate) origin: Option<[i32; 2]>,
     pub(crate) layer: u32,
     pub(crate) detail: Detail,
 }
@@ -27,16 +28,31 @@ impl Lookup {
         Self::grad_3d([u, v, 0.0], [ddx[0], ddx[1], 0.0], [ddy[0], ddy[1], 0.0])
     }
 
+    /// [`level`](Self::level), at `offset` texels from the corner of the texel `origin` of level 0.
+    ///
+    /// A float `uv` has steps of a sixteenth of a texel in a picture a million wide; this has none.
+    /// It is not for volumes, which give transparent black.
+    #[inline]
+    pub const fn level_at(origin: [i32; 2], offset: [f32; 2], level: f32) -> Self {
+        Self { origin: Some(origin), ..Self::level(offset, level) }
+    }
+
+    /// [`grad`](Self::grad), placed like [`level_at`](Self::level_at). The gradients are in texels too.
+    #[inline]
+    pub const fn grad_at(origin: [i32; 2], offset: [f32; 2], ddx: [f32; 2], ddy: [f32; 2]) -> Self {
+        Self { origin: Some(origin), ..Self::grad(offset, ddx, ddy) }
+    }
+
     /// [`level`](Self::level), in a volume.
     #[inline]
     pub const fn level_3d(position: [f32; 3], level: f32) -> Self {
-        Self { position, layer: 0, detail: Detail::Level(level) }
+        Self { position, origin: None, layer: 0, detail: Detail::Level(level) }
     }
 
     /// [`grad`](Self::grad), in a volume.
     #[inline]
     pub const fn grad_3d(position: [f32; 3], ddx: [f32; 3], ddy: [f32; 3]) -> Self {
-        Self { position, layer: 0, detail: Detail::Gradients(ddx, ddy) }
+        Self { position, origin: None, layer: 0, detail: Detail::Gradients(ddx, ddy) }
     }
 
     /// In a layer of a layered texture. One past the end means the last.

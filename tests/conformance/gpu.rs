@@ -1,14 +1,14 @@
-//! What only a GPU can show, and what only the CPU backend can hold.
+//! What only a GPU can show.
 
 use fastrand::Rng;
 use miptail::cudarc::driver::{CudaSlice, LaunchConfig, PushKernelArg, result};
 use miptail::{
-    Address, Cpu, Cuda, Error, Filter, Format, Lookup, Procedural, Region, Sampler, Streamer,
-    TextureDesc, TileSource,
+    Address, Cpu, Cuda, Error, Filter, Format, Procedural, Region, Sampler, Streamer, TextureDesc,
+    TileSource,
 };
 
 use crate::reference::{Coded, Query, Settings};
-use crate::rig::{FOREVER, Rig, Sparse, config, distance, kernel, settle, stream, tiles};
+use crate::rig::{Atlas, FOREVER, Rig, Sparse, config, distance, kernel, settle, stream, tiles};
 use crate::sampling::{near_an_edge, with_gradients};
 
 fn plain(red: f32) -> impl TileSource {
@@ -18,10 +18,15 @@ fn plain(red: f32) -> impl TileSource {
 #[test]
 #[ignore = "needs a GPU"]
 fn kernels_still_running_on_any_stream_keep_what_they_began_with() {
+    keep_what_they_began_with::<Sparse>();
+    keep_what_they_began_with::<Atlas>();
+}
+
+fn keep_what_they_began_with<B: Rig<Backend = Cuda>>() {
     let streams = [stream(), stream(), stream()];
     let late = kernel(&streams[0], "late");
     // One texture's level 0 fills the budget, so its pages are wanted at once for the next.
-    let mut streamer = Streamer::new(Cuda::sparse(&streams[0]).unwrap(), config(7)).unwrap();
+    let mut streamer = B::streamer(7);
     let (whole, mut id) =
         (Region::new(0, 0, 1024, 1024), streamer.add(plain(0.0), Sampler::bilinear()).unwrap());
     for round in 0..12 {
@@ -76,15 +81,18 @@ fn kernels_still_running_on_any_stream_keep_what_they_began_with() {
 #[test]
 #[ignore = "needs a GPU"]
 fn kernels_roam_while_the_tiles_around_them_are_mapped_and_unmapped() {
-    [Sampler::point(), Sampler::bilinear(), Sampler::trilinear(), Sampler::anisotropic(8)]
-        .into_iter()
-        .for_each(roam);
+    for sampler in
+        [Sampler::point(), Sampler::bilinear(), Sampler::trilinear(), Sampler::anisotropic(8)]
+    {
+        roam(Sparse::streamer(64), sampler);
+        roam(Atlas::streamer(64), sampler);
+    }
 }
 
-fn roam(sampler: Sampler) {
+fn roam(mut streamer: Streamer<Cuda>, sampler: Sampler) {
     let stream = stream();
     let (roam, mut exact) = (kernel(&stream, "roam"), stream.alloc_zeros::<u32>(1).unwrap());
-    let mut streamer = Streamer::new(Cuda::sparse(&stream).unwrap(), config(64)).unwrap();
+
     let source = Procedural::new(TextureDesc::new(2000, 1400, Format::RGBA8), |_, _| [1.0; 4]);
     let (id, mut rng) = (streamer.add(source, sampler).unwrap(), Rng::with_seed(4));
     for _ in 0..600 {
@@ -141,13 +149,13 @@ fn the_drivers_own_count_of_memory_follows_the_budget_and_returns_to_where_it_wa
     let stream = stream();
     let free =
         || stream.context().synchronize().and_then(|()| result::mem_get_info()).unwrap().0 as i64;
-    let cycle = || {
-        let mut streamer = Streamer::new(Cuda::sparse(&stream).unwrap(), config(256)).unwrap();
+    let cycle = |backend: fn() -> Cuda| {
+        let mut streamer = Streamer::new(backend(), config(256)).unwrap();
         let id = streamer
             .add(Coded::new(TextureDesc::new(16384, 16384, Format::RGBA8)), Sampler::point())
             .unwrap();
-        settle(&mut streamer, id, &tiles(16384, Region::new(0, 0, 1, 1)));
-        let start = free();
+        streamer.read(id, 0, Region::new(0, 0, 1, 1)).unwrap();
+        let start = free() + streamer.stats().device_bytes as i64;
         (0..4).for_each(|part| {
             drop(settle(&mut streamer, id, &tiles(16384, Region::new(0, 16 * part, 128, 16))))
         });
@@ -155,19 +163,29 @@ fn the_drivers_own_count_of_memory_follows_the_budget_and_returns_to_where_it_wa
         streamer.set_device_budget(32 << 20).unwrap();
         (full, start - free())
     };
-    cycle();
-    let before = free();
-    let (full, shrunk) = cycle();
-    assert!((240 << 20..=256 << 20).contains(&full) && shrunk <= 32 << 20, "{full} then {shrunk}");
-    assert_eq!(free(), before);
+    for backend in [Sparse::backend, Atlas::backend] {
+        cycle(backend);
+        let before = free();
+        let (full, shrunk) = cycle(backend);
+        assert!(
+            (240 << 20..=256 << 20).contains(&full) && shrunk <= 32 << 20,
+            "{full} then {shrunk}"
+        );
+        assert_eq!(free(), before);
+    }
 }
 
 #[test]
 #[ignore = "needs a GPU"]
-fn the_software_sampler_is_within_its_stated_bounds_of_the_hardware() {
+fn the_software_samplers_are_within_their_stated_bounds_of_the_hardware() {
+    compare_with_the_hardware::<Cpu>();
+    compare_with_the_hardware::<Atlas>();
+}
+
+fn compare_with_the_hardware<B: Rig>() {
     let (rng, source) =
         (&mut Rng::with_seed(3), Coded::new(TextureDesc::new(1023, 777, Format::RGBA8)));
-    let (dense, mut streamer) = (Sparse::dense(source), Cpu::streamer(32));
+    let (dense, mut streamer) = (Sparse::dense(source), B::streamer(32));
     // Anisotropy 0 stands for a given level. Each has a limit on the mean error and on the largest.
     for (anisotropy, mean_limit, limit) in
         [(0, 0.001, 0.006), (1, 0.02, 0.15), (4, 0.02, 0.15), (16, 0.02, 0.15)]
@@ -193,19 +211,13 @@ fn the_software_sampler_is_within_its_stated_bounds_of_the_hardware() {
                 .collect();
             let (mean, largest) =
                 (errors.iter().sum::<f32>() / 20_000.0, errors.iter().copied().fold(0.0, f32::max));
-            println!("anisotropy {anisotropy}, {mode:?}: mean {mean}, largest {largest}");
+            println!(
+                "{}, anisotropy {anisotropy}, {mode:?}: mean {mean}, largest {largest}",
+                B::NAME
+            );
             assert!(mean <= mean_limit && largest <= limit);
         }
     }
-}
-
-#[test]
-fn the_far_corner_of_a_million_texels_reads_back_on_cpu() {
-    let (mut streamer, source) =
-        (Cpu::streamer(8), Coded::new(TextureDesc::new(1 << 20, 1 << 20, Format::RGBA8)));
-    let (id, last) = (streamer.add(source, Sampler::point()).unwrap(), (1 << 20) - 1);
-    let sample = settle(&mut streamer, id, &[Lookup::level([1.0; 2], 0.0)])[0];
-    assert!(distance(sample.color, source.color(0, [last, last, 0])) < 1e-6);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! One suite for every backend. Each test runs as `cpu::…`, and as `sparse::…` with `--ignored`.
+//! One suite for every backend. Each test runs as `cpu::…`, and on both GPU backends with `--ignored`.
 
 mod colour;
 mod gpu;
@@ -16,6 +16,9 @@ macro_rules! suite {
         mod sparse {
             $($(#[test] #[ignore = "needs a GPU"] fn $test() { crate::$module::$test::<crate::rig::Sparse>() })*)*
         }
+        mod atlas {
+            $($(#[test] #[ignore = "needs a GPU"] fn $test() { crate::$module::$test::<crate::rig::Atlas>() })*)*
+        }
     };
 }
 
@@ -27,6 +30,9 @@ suite! {
         layers_and_volumes_equal_a_dense_texture,
         gradients_beside_missing_tiles_leave_no_crack,
         wild_coordinates_get_a_colour_and_request_little,
+        an_origin_and_an_offset_name_the_same_place_as_coordinates,
+        the_far_corner_of_the_largest_textures_is_smooth_and_cheap,
+        formats_share_one_budget_and_each_others_pages,
         a_miss_shows_the_finest_resident_level,
         a_new_sampler_shows_in_the_next_frame_and_keeps_the_tiles,
     ],

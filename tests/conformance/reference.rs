@@ -136,7 +136,7 @@ fn add(sum: &mut [f64; 4], color: [f64; 4], weight: f64) {
     sum.iter_mut().zip(color).for_each(|(sum, value)| *sum += weight * value);
 }
 
-fn within_level(
+pub fn within_level(
     source: &Coded,
     settings: &Settings,
     level: u32,

@@ -108,6 +108,25 @@ impl Rig for Sparse {
     }
 }
 
+pub struct Atlas;
+
+impl Rig for Atlas {
+    type Backend = Cuda;
+    const NAME: &str = "atlas";
+
+    fn backend() -> Cuda {
+        Cuda::atlas(&stream()).unwrap()
+    }
+
+    /// By gradients it filters as the CPU does, and otherwise as the hardware does.
+    fn dense(source: Coded) -> Dense {
+        let dense = [Sparse::dense(source), Cpu::dense(source)];
+        Box::new(move |settings, queries| {
+            dense[queries[0].has_gradients as usize](settings, queries)
+        })
+    }
+}
+
 /// Runs frames until all the lookups are exact.
 pub fn settle<B: Backend>(
     streamer: &mut Streamer<B>,

@@ -6,7 +6,7 @@ use miptail::{
     TextureDesc, Waited,
 };
 
-use crate::reference::{Coded, Query, Settings, sides};
+use crate::reference::{Coded, Query, Settings, sides, within_level};
 use crate::rig::{Dense, FOREVER, Rig, distance, settle};
 
 const FILTERS: [Filter; 3] = [Filter::Point, Filter::Bilinear, Filter::Trilinear];
@@ -168,10 +168,17 @@ pub fn layers_and_volumes_equal_a_dense_texture<B: Rig>() {
         TextureDesc::new(256, 128, grey).volume(128),
         TextureDesc::new(200, 100, grey).volume(3),
     ];
-    compare_by_level::<B>(descs, &MODES, 2000);
-    every_texel_reads_back::<B>(&descs);
+    let held = if B::NAME == "atlas" { &descs[..2] } else { &descs };
+    compare_by_level::<B>(held.iter().copied(), &MODES, 2000);
+    every_texel_reads_back::<B>(held);
     compare_by_gradients::<B>(descs[0], &[1, 8], 4);
-    compare_by_gradients::<B>(descs[3], &[1], 8);
+    match held.get(3) {
+        Some(&volume) => compare_by_gradients::<B>(volume, &[1], 8),
+        None => {
+            let refused = B::streamer(16).add(Coded::new(descs[3]), Sampler::point());
+            assert!(refused.unwrap_err().to_string().contains("no volumes"));
+        }
+    }
 }
 
 fn compare_by_gradients<B: Rig>(desc: TextureDesc, ratios: &[u32], rounds: usize) {
@@ -241,6 +248,116 @@ pub fn wild_coordinates_get_a_colour_and_request_little<B: Rig>() {
             );
         }
     }
+}
+
+pub fn an_origin_and_an_offset_name_the_same_place_as_coordinates<B: Rig>() {
+    let (mut streamer, rng) = (B::streamer(64), &mut Rng::with_seed(5));
+    let flat = TextureDesc::new(1025, 641, Format::RGBA8);
+    for (desc, mode) in
+        [flat, flat.layered(3)].into_iter().flat_map(|desc| MODES.map(|mode| (desc, mode)))
+    {
+        for sampler in [Sampler::point(), Sampler::trilinear(), Sampler::anisotropic(4)] {
+            let id = streamer.add(Coded::new(desc), sampler.address(mode)).unwrap();
+            let (mut plain, mut anchored) = (Vec::new(), Vec::new());
+            for _ in 0..2000 {
+                let query = near_an_edge(&desc, rng.u32(..11) as f32, 2.0, rng);
+                let query = if sampler == Sampler::point() || rng.bool() {
+                    query
+                } else {
+                    with_gradients(&desc, query, 4, rng)
+                };
+                let in_texels = |v: [f32; 3]| [f64::from(v[0]) * 1025.0, f64::from(v[1]) * 641.0];
+                let texel = in_texels(query.position);
+                let origin = texel.map(|at| at as i32 + rng.i32(-40..40));
+                let offset = [0, 1].map(|i| (texel[i] - f64::from(origin[i])) as f32);
+                let [ddx, ddy] =
+                    query.gradients.map(|gradient| in_texels(gradient).map(|v| v as f32));
+                plain.push(query.lookup());
+                let lookup = match query.has_gradients {
+                    0 => Lookup::level_at(origin, offset, query.level),
+                    _ => Lookup::grad_at(origin, offset, ddx, ddy),
+                };
+                anchored.push(lookup.layer(query.layer));
+            }
+            let wild = [(i32::MAX, f32::NAN), (i32::MIN, -1e30), (i32::MAX, f32::INFINITY)];
+            anchored.extend(
+                wild.map(|(origin, offset)| Lookup::level_at([origin; 2], [offset; 2], 0.0)),
+            );
+            let (ours, expected) =
+                (settle(&mut streamer, id, &anchored), settle(&mut streamer, id, &plain));
+            for ((ours, expected), lookup) in ours.iter().zip(expected).zip(anchored) {
+                assert!(
+                    distance(ours.color, expected.color) < 3.0 / 255.0,
+                    "{ours:?}, not {expected:?}: {lookup:?} {sampler:?}"
+                );
+            }
+            assert!(
+                ours.iter()
+                    .flat_map(|sample| sample.color)
+                    .all(|value| (0.0..=1.001).contains(&value))
+            );
+            streamer.remove(id).unwrap();
+        }
+    }
+}
+
+pub fn the_far_corner_of_the_largest_textures_is_smooth_and_cheap<B: Rig>() {
+    let sides =
+        if B::NAME == "sparse" { [20_001, 16384, 27_000] } else { [1_000_003, 1 << 20, 1 << 24] };
+    for side in sides {
+        let (mut streamer, source) =
+            (B::streamer(64), Coded::new(TextureDesc::new(side, side, Format::RGBA8)));
+        let before = streamer.stats().device_bytes;
+        let id = streamer.add(source, Sampler::trilinear()).unwrap();
+        assert!(before < 2 << 20 && streamer.stats().device_bytes == before);
+        let last = side - 1;
+        let corner = streamer.read(id, 0, Region::new(last, last, 1, 1)).unwrap()[0];
+        assert!(distance(corner, source.color(0, [last, last, 0])) < 1e-6);
+
+        // Sixteen steps a texel, along a diagonal that crosses a corner of tiles and ends outside.
+        let (origin, offsets) = (side as i32 - 400, (0..6500).map(|step| f64::from(step) / 16.0));
+        let settings = Settings::new(Filter::Trilinear, Address::Clamp);
+        for level in [0, 1, 3] {
+            let lookup =
+                |offset: f64| Lookup::level_at([origin; 2], [offset as f32; 2], level as f32);
+            let samples =
+                settle(&mut streamer, id, &offsets.clone().map(lookup).collect::<Vec<_>>());
+            for (sample, offset) in samples.iter().zip(offsets.clone()) {
+                let u = (f64::from(origin) + offset) / f64::from(side);
+                let expected =
+                    within_level(&source, &settings, level, [u, u, 0.0], 0).map(|v| v as f32);
+                assert!(
+                    distance(sample.color, expected) < 3.0 / 255.0,
+                    "{offset} on level {level} of {side}"
+                );
+            }
+        }
+    }
+}
+
+pub fn formats_share_one_budget_and_each_others_pages<B: Rig>() {
+    use {Channels::*, Encoding::*};
+    let formats =
+        [(Grey, Srgb8), (Rg, Unorm8), (Rgba, Unorm8), (Grey, F32), (Rgba, F16), (Rgba, F32)];
+    let (mut streamer, rng) = (B::streamer(5), &mut Rng::with_seed(6));
+    let textures = formats.map(|(channels, encoding)| {
+        let source = Coded::new(TextureDesc::new(1001, 1001, Format::new(channels, encoding)));
+        (source, streamer.add(source, Sampler::point()).unwrap())
+    });
+    for _ in 0..150 {
+        let (source, id) = textures[rng.usize(..6)];
+        let region = Region::new(rng.u32(..=701), rng.u32(..=981), 300, 20);
+        for (texel, color) in region.positions().zip(streamer.read(id, 0, region).unwrap()) {
+            assert!(
+                distance(color, source.color(0, texel)) < 0.002,
+                "{texel:?} of {:?}",
+                source.desc
+            );
+        }
+    }
+    assert!(
+        streamer.stats().tiles.evictions > 100 && streamer.stats().peak_device_bytes <= 5 << 20
+    );
 }
 
 pub fn a_miss_shows_the_finest_resident_level<B: Rig>() {

@@ -78,7 +78,7 @@ impl Front for CpuFront {
         Ok(())
     }
 
-    fn sample(&self, id: TextureId, lookups: &[Lookup]) -> Result<Vec<Sample>> {
+    fn sample(&mut self, id: TextureId, lookups: &[Lookup]) -> Result<Vec<Sample>> {
         let mut samples = vec![Sample::default(); lookups.len()];
         parallel::try_for_each(
             lookups.chunks(SHARE).zip(samples.chunks_mut(SHARE)),
@@ -93,7 +93,7 @@ impl Front for CpuFront {
         Ok(samples)
     }
 
-    fn read(&self, id: TextureId, level: u32, region: Region) -> Result<Vec<Sample>> {
+    fn read(&mut self, id: TextureId, level: u32, region: Region) -> Result<Vec<Sample>> {
         let mut samples = vec![Sample::default(); region.extent().texels() as usize];
         let rows: Vec<_> = region.rows().zip(samples.chunks_mut(region.width as usize)).collect();
         parallel::try_for_each(rows.into_iter(), |([left, y, z], row)| {

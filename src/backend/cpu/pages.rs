@@ -10,11 +10,11 @@ use crossbeam_channel::Receiver;
 use parking_lot::Mutex;
 
 use crate::Result;
-use crate::backend::{Array, Binding, Store, downcast};
+use crate::backend::{Array, Store, downcast};
 use crate::loader::{Decoded, Piece};
 use crate::residency::Feedback;
 use crate::texture::{
-    BLOCK_BYTES, Hints, Layout, PAGE_BYTES, Page, Region, Run, Sampler, Shape, Slab, Tail,
+    BLOCK_BYTES, Hints, Layout, PAGE_BYTES, Page, Region, Run, Shape, Slab, Tail,
 };
 
 pub(super) type Block = Arc<[AtomicU64]>;
@@ -51,11 +51,7 @@ fn store(words: &[AtomicU64], bytes: &[u8]) {
 
 struct CpuArray(Layout);
 
-impl Array for CpuArray {
-    fn bind(&self, _: &Sampler) -> Result<(Binding, Box<dyn Send>)> {
-        Ok((Binding::default(), Box::new(())))
-    }
-}
+impl Array for CpuArray {}
 
 pub(super) struct CpuStore {
     blocks: Blocks,
@@ -104,13 +100,10 @@ impl Store for CpuStore {
         Ok(())
     }
 
-    fn fill(&mut self, array: &Arc<dyn Array>, runs: &[Run], texels: &[Decoded]) -> Result<u64> {
+    fn fill(&mut self, array: &Arc<dyn Array>, runs: &[Run], texels: &[Decoded]) -> Result<()> {
         let CpuArray(layout) = downcast(array)?;
         let blocks = self.blocks.lock().clone();
-        let page_of = |tile| {
-            let run = runs[runs.partition_point(|run| run.tile <= tile) - 1];
-            page_words(&blocks, run.page.plus((tile.0 - run.tile.0) as u32)).unwrap_or_default()
-        };
+        let page_of = |tile| page_words(&blocks, Run::page_of(runs, tile)).unwrap_or_default();
         let size = layout.desc.format.texel_bytes();
         for Decoded { pieces, staging } in texels {
             let bytes = (**staging).as_ref();
@@ -130,6 +123,10 @@ impl Store for CpuStore {
                 }
             }
         }
+        Ok(())
+    }
+
+    fn fence(&mut self) -> Result<u64> {
         Ok(0)
     }
 

@@ -100,11 +100,28 @@ impl Texture {
     }
 
     pub fn sample(&self, view: &View, lookup: &Lookup) -> Sample {
-        let position = std::array::from_fn(|i| tame(lookup.position[i], self.sampler.address[i]));
+        let (extent, mut unit) = (self.layout.desc.extent.axes(), self.layout.desc.extent.axes());
+        let position = match lookup.origin {
+            None => std::array::from_fn(|i| tame(lookup.position[i], self.sampler.address[i])),
+            Some(_) if self.layout.desc.shape == Shape::Volume => return Sample::default(),
+            Some(origin) => {
+                unit = [1; 3];
+                let offset = |i: usize| {
+                    if lookup.position[i].is_nan() {
+                        0.0
+                    } else {
+                        lookup.position[i].clamp(-5e8, 5e8)
+                    }
+                };
+                let along =
+                    |i: usize| (f64::from(origin[i]) + f64::from(offset(i))) / f64::from(extent[i]);
+                [along(0), along(1), 0.0]
+            }
+        };
         let point = Point { position, layer: lookup.layer.min(self.layout.desc.extent.depth - 1) };
         let (level, taps, step) = match lookup.detail {
             Detail::Level(level) => (level, 1, [0.0; 2]),
-            Detail::Gradients(ddx, ddy) => self.footprint(ddx, ddy),
+            Detail::Gradients(ddx, ddy) => self.footprint(ddx, ddy, unit),
         };
         let level = if level > 0.0 { level.min(self.last_level as f32) } else { 0.0 };
         let (first, blend) = match self.sampler.filter {
@@ -166,10 +183,11 @@ impl Texture {
     }
 
     /// The level, and the number and spacing of taps, for the ellipse that two gradients span.
+    /// They are in units of this many texels.
     #[inline(always)]
-    fn footprint(&self, ddx: [f32; 3], ddy: [f32; 3]) -> (f32, u32, [f64; 2]) {
+    fn footprint(&self, ddx: [f32; 3], ddy: [f32; 3], unit: [u32; 3]) -> (f32, u32, [f64; 2]) {
         let desc = &self.layout.desc;
-        let mut size = desc.extent.axes().map(|side| side as f32);
+        let mut size = unit.map(|side| side as f32);
         if desc.shape != Shape::Volume {
             size[2] = 0.0;
         }
@@ -196,7 +214,7 @@ impl Texture {
         let spacing = f64::from(length - width)
             / f64::from(taps - 1)
             / (axis[0] * axis[0] + axis[1] * axis[1]).sqrt();
-        (level, taps, [0, 1].map(|i| axis[i] * spacing / f64::from(size[i])))
+        (level, taps, [0, 1].map(|i| axis[i] * spacing / f64::from(desc.extent.axes()[i])))
     }
 }
 

@@ -27,7 +27,7 @@ pub struct Arguments {
     /// In that level's texels [default: all of it]
     #[arg(long, value_name = "X,Y,W,H", value_parser = parse_region)]
     region: Option<Region>,
-    /// `auto` takes the GPU if there is one that can hold the picture
+    /// `auto` takes sparse, or atlas if that cannot hold the picture, or without a GPU cpu
     #[arg(long, value_enum, value_name = "B", default_value_t = Choice::Auto)]
     backend: Choice,
     /// Write the stored values. Otherwise colour and alpha are converted to what the output expects
@@ -42,6 +42,7 @@ pub struct Arguments {
 enum Choice {
     Auto,
     Sparse,
+    Atlas,
     Cpu,
 }
 
@@ -84,11 +85,19 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     } else {
         Sampler::point()
     };
-    let on_gpu = (arguments.backend != Choice::Cpu)
-        .then(|| start(Cuda::sparse(&miptail::cuda::open(0)?.default_stream())?, &source, sampler));
+    let on_gpu = (arguments.backend != Choice::Cpu).then(|| {
+        let stream = miptail::cuda::open(0)?.default_stream();
+        let sparse = || start(Cuda::sparse(&stream)?, &source, sampler);
+        let atlas = || start(Cuda::atlas(&stream)?, &source, sampler);
+        match arguments.backend {
+            Choice::Sparse => sparse(),
+            Choice::Atlas => atlas(),
+            _ => sparse().or_else(|_| atlas()),
+        }
+    });
     match on_gpu {
         Some(Ok(started)) => picture.read(started, *level)?,
-        Some(Err(error)) if arguments.backend == Choice::Sparse => return Err(error.into()),
+        Some(Err(error)) if arguments.backend != Choice::Auto => return Err(error.into()),
         _ => picture.read(start(Cpu::new(), &source, sampler)?, *level)?,
     }
     picture.save(output, container).map_err(|error| format!("{}: {error}", output.display()))?;

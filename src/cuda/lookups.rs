@@ -1,0 +1,105 @@
+//! Sampling for the host: the launches of `kernels/lookups.cu`.
+
+use std::ffi::c_void;
+
+use bytemuck::{Pod, Zeroable};
+
+use super::module::{Kernel, argument};
+use super::{Context, Stream, Tables};
+use crate::texture::{Detail, Lookup, Region, Sample, TextureId};
+use crate::{Error, Result};
+
+const PTX: &str = concat!(include_str!("../kernels/lookups.ptx"), "\0");
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct RawLookup {
+    position: [f32; 3],
+    gradients: [[f32; 3]; 2],
+    origin: [i32; 2],
+    level: f32,
+    layer: u32,
+    has_gradients: u16,
+    has_origin: u16,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct RawSample {
+    color: [f32; 4],
+    exact: u32,
+}
+
+/// These hold every form of the sampler, and so take the driver a while to compile. Each call is
+/// within a frame, and waits for its stream.
+pub(crate) struct Lookups {
+    sample: Kernel,
+    read: Kernel,
+}
+
+impl Lookups {
+    pub fn new(context: &Context) -> Result<Self> {
+        let [sample, read] = Kernel::load(context, PTX, [c"sample_lookups", c"read_region"])?;
+        Ok(Self { sample, read })
+    }
+
+    pub fn sample(
+        &self,
+        tables: &Tables,
+        stream: &Stream,
+        id: TextureId,
+        lookups: &[Lookup],
+    ) -> Result<Vec<Sample>> {
+        let raw = lookups.iter().map(|&Lookup { position, origin, layer, detail }| {
+            let (has_origin, origin) = (origin.is_some().into(), origin.unwrap_or_default());
+            let raw = RawLookup { position, origin, layer, has_origin, ..RawLookup::zeroed() };
+            match detail {
+                Detail::Level(level) => RawLookup { level, ..raw },
+                Detail::Gradients(x, y) => RawLookup { gradients: [x, y], has_gradients: 1, ..raw },
+            }
+        });
+        let raw: Vec<_> = raw.collect();
+        let input = tables.pool().allocate_on(stream.clone(), size_of_val(&raw[..]))?;
+        input.write(bytemuck::cast_slice(&raw))?;
+        let address = input.address();
+        // SAFETY: the kernel takes these, and reads one lookup for each sample.
+        unsafe {
+            gather(tables, stream, &self.sample, &[argument(&id), argument(&address)], raw.len())
+        }
+    }
+
+    pub fn read(
+        &self,
+        tables: &Tables,
+        stream: &Stream,
+        id: TextureId,
+        level: u32,
+        region: Region,
+    ) -> Result<Vec<Sample>> {
+        let (start, extent) = (region.start(), region.extent().axes());
+        let arguments = [argument(&id), argument(&level), argument(&start), argument(&extent)];
+        // SAFETY: the kernel takes these.
+        unsafe { gather(tables, stream, &self.read, &arguments, region.extent().texels() as usize) }
+    }
+}
+
+/// # Safety
+/// The kernel must take the textures, `arguments`, and then where to write how many samples.
+unsafe fn gather(
+    tables: &Tables,
+    stream: &Stream,
+    kernel: &Kernel,
+    arguments: &[*mut c_void],
+    len: usize,
+) -> Result<Vec<Sample>> {
+    let (count, textures) = (u32::try_from(len).map_err(Error::other)?, tables.textures());
+    let mut raw = vec![RawSample::zeroed(); len];
+    let output = tables.pool().allocate_on(stream.clone(), size_of_val(&raw[..]))?;
+    let address = output.address();
+    let mut all =
+        [&[argument(&textures)], arguments, &[argument(&address), argument(&count)]].concat();
+    // SAFETY: as the caller promises; the output has room for `count` samples.
+    unsafe { kernel.launch(stream, count, &mut all) }?;
+    output.read(bytemuck::cast_slice_mut(&mut raw))?;
+    Ok(raw.iter().map(|raw| Sample { color: raw.color, exact: raw.exact != 0 }).collect())
+}
