@@ -599,7 +599,9 @@ MIPTAIL_FN bool find_texel(const Record& r, const Place& p, u32 level, u32 k, Sp
     const auto along = [&](int axis, float per_tile, u32& tile) {
         const int size = max(r.side(axis) >> level, 1u), is_next = k >> axis & 1;
         int i;
-        const float x = p.on_grid(r, axis, level, size, 0, 1.0f, r.filter() == POINT ? 0.0f : 0.5f, i), fraction = x - floorf(x);
+        const float x = p.on_grid(r, axis, level, size, 0, 1.0f, r.filter() == POINT ? 0.0f : 0.5f, i);
+        // In steps of 1/256, as the hardware has it.
+        const float fraction = floorf((x - floorf(x)) * 256.0f + 0.5f) / 256.0f;
         if (r.filter() != POINT) weight *= is_next ? fraction : 1.0f - fraction;
         i += __float2int_rd(x) + is_next;
         is_texel &= (u32)i < size || r.address(axis) != BORDER;

@@ -186,24 +186,23 @@ impl Store for AtlasStore {
         let (format, size) = (storage(layout.desc.format), layout.desc.format.texel_bytes());
         let mut copies = Vec::new();
         for Decoded { pieces, staging } in texels {
-            for &Piece { tile, level, region, ref bytes } in pieces {
+            for piece @ &Piece { level, region, .. } in pieces {
                 // As `miptail.cuh` has it.
-                let in_tail =
-                    layout.tail.filter(|_| tile.is_tail()).map(|tail| level - tail.first_level);
+                let in_tail = layout.tail.and_then(|tail| level.checked_sub(tail.first_level));
                 let left = in_tail.map_or(0, |nth| layout.tile.width >> (nth + 1));
-                for (i, x) in (0..).zip((0..region.width).step_by(layout.tile.width as usize)) {
-                    let page = Run::page_of(runs, tile.plus(i)).0;
+                for (tile, part) in piece.parts(&layout) {
+                    let page = Run::page_of(runs, tile).0;
                     let slab =
                         self.slabs.get((page / SLAB_PAGES) as usize).and_then(Option::as_ref);
                     let layers = slab.and_then(|slab| slab.by_storage.get(&format));
-                    let width = layout.tile.width.min(region.width - x);
+
                     copies.push(PageCopy {
-                        offset: bytes.start + x as usize * size,
+                        offset: piece.bytes.start + region.index_of(part.start()) * size,
                         pitch: region.width as usize * size,
                         layers: layers.ok_or_else(|| {
                             Error::other("a page was filled before its slab was made")
                         })?,
-                        to: Region::new(left, 0, width, region.height)
+                        to: Region::new(left, 0, part.width, part.height)
                             .with_depth(page % SLAB_PAGES, 1),
                     });
                 }

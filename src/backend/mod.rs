@@ -114,6 +114,11 @@ pub(crate) trait Store: Send {
     /// Whether fills and frames end without anybody calling `wake`.
     fn needs_polling(&self) -> bool;
 
+    /// Whether each row of tiles costs driver calls, so that long rows are worth waiting for.
+    fn charges_by_row(&self) -> bool {
+        false
+    }
+
     /// `layout` has no tail yet.
     fn open(&mut self, layout: &Layout, hints: Hints) -> Result<(Arc<dyn Array>, Tail)>;
 

@@ -156,6 +156,10 @@ impl Store for SparseStore {
         true
     }
 
+    fn charges_by_row(&self) -> bool {
+        true
+    }
+
     fn open(&mut self, layout: &Layout, _: Hints) -> Result<(Arc<dyn Array>, Tail)> {
         let (array, tile, tail) = create(&self.context, layout.desc)?;
         if tile != layout.tile {

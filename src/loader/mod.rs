@@ -19,19 +19,30 @@ use staging::StagingPool;
 pub(crate) use staging::{Buffer, Staging};
 
 use crate::source::{Pyramid, Reading};
-use crate::texture::{Layout, Region, Tile};
+use crate::texture::{Extent, Layout, Region, Tile};
 use crate::{Error, Result};
 
 /// How long a dropped loader waits for workers that are inside a source's read.
 const SHUTDOWN_LIMIT: Duration = Duration::from_secs(2);
 
-/// A row of tiles, or one level of a tail, tightly packed in a staging buffer.
+/// A box of tiles from `tile` on, or one level of a tail, tightly packed in a staging buffer.
 #[derive(Clone, Debug)]
 pub(crate) struct Piece {
     pub tile: Tile,
     pub level: u32,
     pub region: Region,
     pub bytes: std::ops::Range<usize>,
+}
+
+impl Piece {
+    /// Each of its tiles, or its tail, with the texels of it that this holds.
+    pub fn parts(&self, layout: &Layout) -> impl Iterator<Item = (Tile, Region)> {
+        let extent = layout.desc.level_extent(self.level);
+        self.region.in_tiles(layout.tile).positions().map(move |index| {
+            let texels = Region::of_tile(index, layout.tile, extent);
+            (layout.tile_at(self.tile.slot(), self.level, index), texels)
+        })
+    }
 }
 
 /// Decoded texels, ready for pages.
@@ -58,14 +69,34 @@ pub(crate) struct Done<T> {
 }
 
 /// Lays out sorted tiles of one level, or a tail, as pieces of one buffer.
-pub(crate) fn pieces(layout: &Layout, tiles: &[Tile]) -> Vec<Piece> {
-    let (mut pieces, mut end) = (Vec::new(), 0);
-    for row in tiles.chunk_by(|left, right| left.precedes(*right)) {
-        for (level, region) in layout.regions(row[0], row.len() as u32) {
-            let start = end;
-            end += layout.desc.format.bytes_for(region.extent()) as usize;
-            pieces.push(Piece { tile: row[0], level, region, bytes: start..end });
+///
+/// Tiles that make up a whole `unit` of the source are a piece, which is then decoded in place.
+pub(crate) fn pieces(layout: &Layout, tiles: &[Tile], unit: Option<Extent>) -> Vec<Piece> {
+    let (mut pieces, mut end, mut loose) = (Vec::new(), 0, tiles.to_vec());
+    let mut add = |tile, level, region: Region| {
+        let start = end;
+        end += layout.desc.format.bytes_for(region.extent()) as usize;
+        pieces.push(Piece { tile, level, region, bytes: start..end });
+    };
+    let (slot, level) = (tiles[0].slot(), tiles[0].level());
+    let is_of_tiles =
+        |unit: &Extent| (0..3).all(|i| unit.axes()[i].is_multiple_of(layout.tile.axes()[i]));
+    if let Some(unit) = unit.filter(|unit| !tiles[0].is_tail() && is_of_tiles(unit)) {
+        for &tile in tiles {
+            let index = layout.row_region(tile, 1).in_tiles(unit).start();
+            let region = Region::of_tile(index, unit, layout.desc.level_extent(level));
+            if layout.tiles_in(slot, level, region).all(|part| loose.contains(&part)) {
+                layout
+                    .tiles_in(slot, level, region)
+                    .for_each(|part| loose.retain(|&tile| tile != part));
+                add(tile, level, region);
+            }
         }
+    }
+    for row in loose.chunk_by(|left, right| left.precedes(*right)) {
+        layout
+            .regions(row[0], row.len() as u32)
+            .for_each(|(level, region)| add(row[0], level, region));
     }
     pieces
 }
@@ -136,6 +167,11 @@ impl<T: Send + 'static> Loader<T> {
 
     pub fn is_busy(&self) -> bool {
         self.running > 0
+    }
+
+    /// Whether loads are waiting for a worker.
+    pub fn is_saturated(&self) -> bool {
+        self.running > self.workers()
     }
 
     pub fn can_take(&self) -> bool {

@@ -19,10 +19,12 @@ impl Residency {
         for &tile in newly_needed {
             let Some(layout) = self.layout(tile.slot()) else { continue };
             for (axis, sign) in [0, 1, 2].into_iter().flat_map(|axis| [(axis, -1), (axis, 1)]) {
-                let behind = layout.neighbour(tile, axis, -sign).and_then(|tile| self.entry(tile));
+                let behind = layout
+                    .neighbour(tile, axis, -sign)
+                    .and_then(|tile| self.texture(tile.slot())?.needed.get(&tile).copied());
                 let was_needed =
                     |&(since, last): &(u64, u64)| since < frame && last + RECENT > frame;
-                if behind.and_then(|entry| entry.needed).filter(was_needed).is_none() {
+                if behind.filter(was_needed).is_none() {
                     continue;
                 }
                 let beyond =

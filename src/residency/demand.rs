@@ -1,6 +1,5 @@
 //! What frames and the host ask for, and when a request lapses.
 
-use std::cmp::Reverse;
 use std::time::Duration;
 
 use super::recency::Class;
@@ -41,7 +40,15 @@ impl Residency {
         // In tile order, rows age together and so free consecutive pages.
         reports.sort_unstable_by_key(|report| report.0.rotate_left(2));
         reports.dedup_by_key(|report| report.tile());
-        let (mut missed, mut newly_needed, mut last_tail) = (Vec::new(), Vec::new(), None);
+        // Growing by doubling would touch twice the fresh memory, which costs more than all the rest.
+        for reports in reports.chunk_by(|a, b| a.tile().slot() == b.tile().slot()) {
+            let texture = self.texture_mut(reports[0].tile().slot());
+            texture.into_iter().for_each(|t| {
+                t.entries.reserve((reports.len() + 1).saturating_sub(t.entries.len()))
+            });
+        }
+        let (mut missed, mut newly_needed, mut last_tail) =
+            (Vec::with_capacity(reports.len()), Vec::new(), None);
         for report in reports {
             let (named, why) = (report.tile(), report.why());
             let Some(texture) = self.texture_mut(named.slot()) else { continue };
@@ -65,10 +72,12 @@ impl Residency {
             }
             if reads_ahead
                 && matches!(why, Why::Asked | Why::Used)
-                && let Some(entry) = self.entry_mut(tile)
+                && let Some(texture) =
+                    self.texture_mut(tile.slot()).filter(|t| t.entries.contains_key(&tile))
             {
-                newly_needed.extend(entry.needed.is_none().then_some(tile));
-                entry.needed = Some((entry.needed.map_or(frame, |(since, _)| since), frame));
+                let (since, last) = texture.needed.entry(tile).or_insert((frame, frame));
+                *last = frame;
+                newly_needed.extend((*since == frame).then_some(tile));
             }
         }
         let mut ahead = self.predict(&newly_needed, now);
@@ -111,9 +120,9 @@ impl Residency {
             asked: 0,
             why: Why::Asked,
             repeats: 0,
-            first_asked: now,
+            first_asked: now.as_micros() as u64,
             for_host: false,
-            needed: None,
+
             is_predicted: false,
             pins: 0,
             failures: 0,
@@ -126,14 +135,16 @@ impl Residency {
         tiles.sort_by_cached_key(|&tile| {
             let bits = self.texture(tile.slot()).map_or(0, |texture| texture.grain(tile).row_bits);
             let can_wait = !self.hints(tile.slot()).contains(Hints::LOW_LATENCY);
-            (
-                can_wait,
-                Reverse(tile.level()),
-                tile.slot(),
-                tile.row() >> bits,
-                tile.column(),
-                tile.row(),
-            )
+            let fields = [
+                (Tile::TAIL - tile.level(), 5),
+                (tile.slot().0, 20),
+                (tile.row() >> bits, 18 - bits),
+                (tile.column(), 18),
+                (tile.row() % (1 << bits), bits),
+            ];
+            fields
+                .into_iter()
+                .fold(u64::from(can_wait), |key, (field, bits)| key << bits | u64::from(field))
         });
     }
 

@@ -150,10 +150,13 @@ impl Residency {
             return self.keep_promises();
         }
         let mut tenants = FxHashMap::<usize, Vec<(Tile, bool)>>::default();
-        for (&tile, entry) in self.textures.iter().flatten().flat_map(|texture| &texture.entries) {
-            if let State::Resident(held) | State::Filling(_, held) = &entry.state {
+        let textures = self.textures.iter().flatten();
+        for (texture, (&tile, entry)) in
+            textures.flat_map(|t| t.entries.iter().map(move |entry| (t, entry)))
+        {
+            if let State::Resident(page) | State::Filling(_, page) = entry.state {
                 let must_stay = tile.is_tail() || entry.pins > 0;
-                for run in held.runs(tile) {
+                for run in texture.runs(tile, page) {
                     tenants.entry(self.pool.slab_of(run.page)).or_default().push((tile, must_stay));
                 }
             }

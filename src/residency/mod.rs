@@ -23,7 +23,6 @@ mod tests;
 mod wants;
 
 use std::collections::VecDeque;
-use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -62,31 +61,16 @@ pub(crate) struct Grain {
     pub is_slow: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// A page is the tile's, or the first of a tail's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum State {
     Queued,
     /// Waiting for its texture to open, its old page to retire, a worker, or its next attempt.
     Parked,
     Loading(LoadId),
-    Filling(LoadId, Held),
-    Resident(Held),
+    Filling(LoadId, Page),
+    Resident(Page),
     Failed,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-enum Held {
-    Tile(Page),
-    Tail(Box<[Run]>),
-}
-
-impl Held {
-    fn runs(&self, tile: Tile) -> impl Iterator<Item = Run> {
-        let (one, many) = match self {
-            &Self::Tile(page) => (Some(Run { tile, part: 0, page, len: 1 }), &[][..]),
-            Self::Tail(runs) => (None, &runs[..]),
-        };
-        one.into_iter().chain(many.iter().copied())
-    }
 }
 
 #[derive(Debug)]
@@ -96,11 +80,11 @@ struct Entry {
     asked: u64,
     why: Why,
     repeats: u8,
-    first_asked: Duration,
+    /// In microseconds.
+    first_asked: u64,
     /// The host asked for it, so the request does not lapse.
     for_host: bool,
-    /// The first and last frames known to have needed it. Kept only for reading ahead.
-    needed: Option<(u64, u64)>,
+
     /// It is wanted because a view is heading for it.
     is_predicted: bool,
     pins: u32,
@@ -129,6 +113,10 @@ struct Texture {
     first_frame: u64,
     last_used: u64,
     entries: FxHashMap<Tile, Entry>,
+    /// The pages of its tails.
+    tails: FxHashMap<Tile, Vec<Run>>,
+    /// For reading ahead: the first and last frames known to have needed each tile that has an entry.
+    needed: FxHashMap<Tile, (u64, u64)>,
     /// How many entries have pages, or have been promised them.
     holding: u32,
     /// How many are loading.
@@ -139,6 +127,12 @@ struct Texture {
 }
 
 impl Texture {
+    fn runs(&self, tile: Tile, page: Page) -> impl Iterator<Item = Run> {
+        let own = (!tile.is_tail()).then_some(Run { tile, part: 0, page, len: 1 });
+        let tail = tile.is_tail().then(|| self.tails.get(&tile)).flatten();
+        own.into_iter().chain(tail.into_iter().flatten().copied())
+    }
+
     fn grain(&self, tile: Tile) -> Grain {
         self.grains[(tile.level() as usize).min(self.grains.len() - 1)]
     }
@@ -232,6 +226,8 @@ impl Residency {
             first_frame: self.begun + 1,
             last_used: 0,
             entries: FxHashMap::default(),
+            tails: FxHashMap::default(),
+            needed: FxHashMap::default(),
             holding: 0,
             loading: 0,
             parked: Vec::new(),
@@ -492,16 +488,17 @@ impl Residency {
         if let Some(&State::Loading(load)) = self.state(tile) {
             self.cancel(load);
         }
-        let held = match self.transition(tile, State::Queued) {
-            Some(State::Resident(held)) => {
+        let page = match self.transition(tile, State::Queued) {
+            Some(State::Resident(page)) => {
                 self.recency.remove(self.class(tile), tile);
                 self.changes.push(Change::Unpublish(tile));
-                held
+                page
             }
-            Some(State::Filling(_, held)) => held,
+            Some(State::Filling(_, page)) => page,
             _ => return,
         };
-        for run in held.runs(tile) {
+        let texture = self.textures[tile.slot().index()].as_ref();
+        for run in texture.into_iter().flat_map(|texture| texture.runs(tile, page)) {
             self.pool.retire(run.page, run.len);
             *self.retiring.entry(tile).or_default() += 1;
             self.changes.push(Change::Retire(run));
@@ -510,7 +507,12 @@ impl Residency {
 
     fn forget(&mut self, tile: Tile) {
         self.strip(tile);
-        let entry = self.texture_mut(tile.slot()).and_then(|texture| texture.entries.remove(&tile));
+        let entry = self.texture_mut(tile.slot()).and_then(|texture| {
+            if texture.hints.contains(Hints::SEQUENTIAL) {
+                texture.needed.remove(&tile);
+            }
+            texture.entries.remove(&tile)
+        });
         if entry.is_some_and(|entry| entry.pins > 0) {
             self.pinned -= self.pages(tile);
         }

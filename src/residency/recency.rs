@@ -93,7 +93,7 @@ impl Recency {
     }
 
     pub fn revive(&mut self, tile: Tile) -> bool {
-        self.ghosts.pop(&tile).is_some()
+        !self.ghosts.is_empty() && self.ghosts.pop(&tile).is_some()
     }
 
     /// The least recently used tile of each level of these classes. Tails are not among them.

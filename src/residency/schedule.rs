@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::evict::Claim;
 use super::wants::Queue;
-use super::{Array, Change, Entry, Held, Residency, State};
+use super::{Array, Change, Entry, Residency, State};
 use crate::texture::{Hints, PAGE_BYTES, Run, Tile, Why};
 
 pub(crate) const MAX_LOAD_TILES: usize = 16;
@@ -49,14 +49,18 @@ impl Residency {
                 continue;
             }
             if tiles.is_empty() {
-                // Only now, past the ancestors that are not worth loading.
-                share = self.wants.backlog().div_ceil(workers);
+                // Only now, past the ancestors that are not worth loading. Loads shrink only near the
+                // end of a burst, where that evens out the workers.
+                let backlog = self.wants.backlog();
+                share = (backlog + (self.promised as usize).min(3 * backlog)).div_ceil(workers);
             } else if !self.can_join(&tiles, tile, share) {
                 break;
             }
             // Marked first, so that its texture is not closed to make room for it.
             self.transition(tile, State::Loading(id));
-            if self.make_room(self.class(tile), self.claim(tile)) {
+            if self.pool.spare() >= self.promised
+                || self.make_room(self.class(tile), self.claim(tile))
+            {
                 self.wants.pop(queue);
                 tiles.push(tile);
                 continue;
@@ -174,7 +178,7 @@ impl Residency {
             && tiles.len() < MAX_LOAD_TILES
             && (cell(tile) == cell(last) || tiles.len() < share && cell_fits)
             && is_fresh(tile)
-            && is_fresh(last)
+            && (tiles.len() > 1 || is_fresh(last))
     }
 
     fn claim(&self, tile: Tile) -> Claim {
@@ -184,9 +188,7 @@ impl Residency {
         let may_displace = self.unused_before == self.completed && !self.recency.is_ghost(tile);
         match () {
             () if entry.for_host => Claim::Anything,
-            () if entry.is_predicted && entry.why != Why::Asked && entry.needed.is_none() => {
-                Claim::Nothing
-            }
+            () if entry.is_predicted && entry.why == Why::Ancestor => Claim::Nothing,
             () if is_current && (tile.is_tail() || may_displace) => Claim::FinerThan(tile.level()),
             () => Claim::Nothing,
         }
@@ -291,13 +293,15 @@ impl Residency {
                 } else {
                     runs.push(Run { tile: first.plus(done), part: 0, page, len });
                     for (i, &(tile, load)) in (0..len).zip(&row[done as usize..]) {
-                        self.transition(tile, State::Filling(load, Held::Tile(page.plus(i))));
+                        self.transition(tile, State::Filling(load, page.plus(i)));
                     }
                 }
                 done += len;
             }
             if first.is_tail() {
-                self.transition(first, State::Filling(load, Held::Tail(runs[start..].into())));
+                self.transition(first, State::Filling(load, runs[start].page));
+                self.texture_mut(first.slot())
+                    .map(|texture| texture.tails.insert(first, runs[start..].into()));
             }
         }
         runs
@@ -308,17 +312,17 @@ impl Residency {
         let begun = self.begun;
         for &tile in &load.tiles {
             let Some(entry) = self.entry_mut(tile) else { continue };
-            let held = match &entry.state {
-                State::Filling(id, held) if *id == load.id => held.clone(),
+            let page = match entry.state {
+                State::Filling(id, page) if id == load.id => page,
                 _ => continue,
             };
             entry.held_for = begun + 1;
-            let latency = now.saturating_sub(entry.first_asked);
+            let latency = now.saturating_sub(Duration::from_micros(entry.first_asked));
             if entry.pins == 0 {
                 self.recency.insert(self.class(tile), tile, begun);
             }
-            self.changes.extend(held.runs(tile).next().map(|run| Change::Publish(tile, run.page)));
-            self.transition(tile, State::Resident(held));
+            self.changes.push(Change::Publish(tile, page));
+            self.transition(tile, State::Resident(page));
             let (is_reload, pages) = (self.recency.revive(tile), self.pages(tile));
             self.count(tile.slot(), |counts| {
                 counts.loads += 1;

@@ -1,6 +1,7 @@
 //! The core against a model of a device, under random events. A failure names its seed.
 
 use std::collections::{HashMap, HashSet, VecDeque};
+use std::time::Duration;
 
 use fastrand::Rng;
 

@@ -15,7 +15,7 @@ use super::state::{Retired, Shared, State};
 use crate::backend::Store;
 use crate::loader::{self, Decoded, Done, Job, Loader};
 use crate::residency::{Load, LoadId};
-use crate::texture::PAGE_BYTES;
+use crate::texture::{Extent, PAGE_BYTES};
 use crate::{Error, Result};
 
 /// One fill takes loads until it has this many tiles or rows.
@@ -115,14 +115,13 @@ impl Engine {
             (state.residency.next_retry(), state.residency.completed())
         };
         let mut limit = retry.map(|due| due.saturating_sub(self.shared.now()).max(SHORTEST_SLEEP));
-        let is_behind = completed < self.shared.table.lock().begun()
-            || !self.filling.is_empty()
-            || !self.ready.is_empty();
+        let has_tiles = !(self.filling.is_empty() && self.ready.is_empty());
+        let is_behind = has_tiles || completed < self.shared.table.lock().begun();
         if self.store.needs_polling() {
-            let is_awaited = !self.filling.is_empty()
-                || !self.ready.is_empty()
-                || self.shared.waiters.load(Relaxed) > 0;
-            if is_awaited && idle < SPIN {
+            let is_awaited = has_tiles || self.shared.waiters.load(Relaxed) > 0;
+            // Spinning would take a core from the workers, whose news will wake us anyway.
+            let is_crowded = self.loader.is_saturated() && self.ready.is_empty();
+            if is_awaited && idle < SPIN && !is_crowded {
                 std::thread::yield_now();
                 return self.wakes.try_recv().is_ok();
             }
@@ -201,9 +200,13 @@ impl Engine {
             else {
                 break;
             };
+            let is_worth_a_copy = |unit: &Extent| {
+                !self.store.charges_by_row() || unit.texels() >= 4 * layout.tile.texels()
+            };
+            let unit = texture.pyramid.unit(load.tiles[0].level()).filter(is_worth_a_copy);
             let job = Job {
                 pyramid: texture.pyramid.clone(),
-                pieces: loader::pieces(&layout, &load.tiles),
+                pieces: loader::pieces(&layout, &load.tiles, unit),
                 is_slow: load.is_slow,
                 keep: load.is_reload,
                 cancelled: Arc::default(),
@@ -266,7 +269,7 @@ impl Engine {
             self.ready.values().map(|(load, _)| load.tiles.len()).sum::<usize>() < FILL_TILES;
         if is_small
             && !self.ready.values().any(|(load, _)| load.is_urgent)
-            && self.store.needs_polling()
+            && self.store.charges_by_row()
             && self.loader.is_busy()
             && self.gathering_since.elapsed() < GATHER
         {
@@ -281,9 +284,9 @@ impl Engine {
                 Some(needed) if pages + needed > state.residency.available_pages() => break,
                 Some(needed) => {
                     let (load, decoded) = next.remove();
-                    let is_tail = load.tiles[0].is_tail();
+                    let is_free = load.tiles[0].is_tail() || !self.store.charges_by_row();
                     (pages, rows) =
-                        (pages + needed, rows + if is_tail { 1 } else { decoded.pieces.len() });
+                        (pages + needed, rows + if is_free { 1 } else { decoded.pieces.len() });
                     batch.push((load, decoded));
                 }
             }

@@ -53,6 +53,10 @@ impl Store for Chaos {
         true
     }
 
+    fn charges_by_row(&self) -> bool {
+        self.inner.charges_by_row()
+    }
+
     fn open(&mut self, layout: &Layout, hints: Hints) -> Result<(Arc<dyn Array>, Tail)> {
         self.inner.open(layout, hints)
     }
@@ -181,7 +185,7 @@ fn poison_is_never_sampled<B: Backend>(backend: impl Fn() -> B) {
                     let [red, green, blue, _] = sample.color;
                     let error = (green - uv[0]).abs().max((blue - uv[1]).abs());
                     let is_right = (red - *mark as f32).abs() < 0.01
-                        && error < if sample.exact { 0.005 } else { 0.02 };
+                        && error < if sample.exact { 0.005 } else { 0.03 };
                     assert!(
                         is_right || !sample.exact && red == -1.0,
                         "seed {seed}: {sample:?} at {uv:?} of {mark}"

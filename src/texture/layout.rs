@@ -139,6 +139,9 @@ impl Layout {
     /// A tile's place in its level's grid.
     pub fn index_of(&self, tile: Tile) -> [u32; 3] {
         let stride = if tile.is_tail() { 1 } else { self.row_stride() };
+        if tile.row() < stride {
+            return [tile.column(), tile.row(), 0];
+        }
         [tile.column(), tile.row() % stride, tile.row() / stride]
     }
 

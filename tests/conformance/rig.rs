@@ -7,7 +7,7 @@ use miptail::cuda::{Array, Sampling, TextureObject};
 use miptail::cudarc::driver::{CudaFunction, CudaStream, LaunchConfig, PushKernelArg};
 use miptail::cudarc::nvrtc::Ptx;
 use miptail::{
-    Backend, Config, Cpu, Cuda, Format, Lookup, Region, Result, Sample, Shape, SourceInfo,
+    Backend, Config, Cpu, Cuda, Filter, Format, Lookup, Region, Result, Sample, Shape, SourceInfo,
     Streamer, TextureDesc, TextureId, TileSource, Waited,
 };
 use parking_lot::{Condvar, Mutex};
@@ -118,11 +118,27 @@ impl Rig for Atlas {
         Cuda::atlas(&stream()).unwrap()
     }
 
-    /// By gradients it filters as the CPU does, and otherwise as the hardware does.
+    /// By gradients it filters as the CPU does. Otherwise it is the hardware within each level, but
+    /// blends levels without rounding the eight weights to 8 bits.
     fn dense(source: Coded) -> Dense {
-        let dense = [Sparse::dense(source), Cpu::dense(source)];
+        let (hardware, textbook) = (Sparse::dense(source), Cpu::dense(source));
         Box::new(move |settings, queries| {
-            dense[queries[0].has_gradients as usize](settings, queries)
+            if queries[0].has_gradients != 0 {
+                return textbook(settings, queries);
+            } else if settings.filter != Filter::Trilinear {
+                return hardware(settings, queries);
+            }
+            let [fine, coarse] = [f32::floor, f32::ceil].map(|round| {
+                let whole =
+                    queries.iter().map(|&query| Query { level: round(query.level), ..query });
+                hardware(settings, &whole.collect::<Vec<_>>())
+            });
+            let blend = |i: usize| {
+                std::array::from_fn(|c| {
+                    fine[i][c] + (coarse[i][c] - fine[i][c]) * queries[i].level.fract()
+                })
+            };
+            (0..queries.len()).map(blend).collect()
         })
     }
 }

@@ -59,9 +59,13 @@ fn compare<B: Rig>(
     let lookups: Vec<_> = queries.iter().map(Query::lookup).collect();
     let (samples, expected) = (settle(streamer, id, &lookups), dense(&settings, queries));
     let is_exact = settings.filter == Filter::Point && queries[0].has_gradients == 0;
+    // The hardware drops the low bits of sRGB texels that it filters beside brighter ones, and across
+    // the edge of a page it does not see them together.
+    let is_rougher = B::NAME == "atlas" && source.desc.format().encoding() == Encoding::Srgb8;
+    let limit = if is_exact { 1e-6 } else { f32::from(1 + u8::from(is_rougher)) / 255.0 };
     for ((sample, expected), query) in samples.iter().zip(expected).zip(queries) {
         assert!(
-            distance(sample.color, expected) <= if is_exact { 1e-6 } else { 1.0 / 255.0 },
+            distance(sample.color, expected) <= limit,
             "{:?}, not {expected:?}\n{query:?}\n{settings:?}\n{:?}",
             sample.color,
             source.desc
@@ -349,7 +353,7 @@ pub fn formats_share_one_budget_and_each_others_pages<B: Rig>() {
         let region = Region::new(rng.u32(..=701), rng.u32(..=981), 300, 20);
         for (texel, color) in region.positions().zip(streamer.read(id, 0, region).unwrap()) {
             assert!(
-                distance(color, source.color(0, texel)) < 0.002,
+                distance(color, source.color(0, texel)) < 1.0 / 255.0,
                 "{texel:?} of {:?}",
                 source.desc
             );

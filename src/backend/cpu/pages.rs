@@ -111,10 +111,9 @@ impl Store for CpuStore {
                 store(page_of(last.tile), &bytes[..last.bytes.end]);
                 continue;
             }
-            for Piece { tile, region, bytes: range, .. } in pieces {
-                for i in 0..region.width.div_ceil(layout.tile.width) {
-                    let (page, part) = (page_of(tile.plus(i)), layout.row_region(tile.plus(i), 1));
-                    let whole = Region::from(layout.tile);
+            for piece @ Piece { region, bytes: range, .. } in pieces {
+                for (tile, part) in piece.parts(layout) {
+                    let (page, whole) = (page_of(tile), Region::from(layout.tile));
                     for row @ [_, y, z] in part.rows() {
                         let from = &bytes[range.start + region.index_of(row) * size..];
                         let to = whole.index_of([0, y - part.y, z - part.z]) * size / 8;
