@@ -12,7 +12,8 @@
 // asks for the coarsest level. A removed texture, or one of another shape than the function's, gives
 // transparent black, not exact.
 //
-// Compile against the header of the library that you run with. `detail` is not for callers.
+// The same kernel runs on both GPU backends. Compile against the header of the library that you run
+// with. `detail` is not for callers.
 
 #ifndef MIPTAIL_CUH
 #define MIPTAIL_CUH
@@ -331,7 +332,7 @@ struct Ellipse {
     // These are squared. `width` is the minor axis, widened to the anisotropy allowed.
     __device__ float length() const { return 0.5f * (aa + bb + root); }
     __device__ float width(const Record& r) const { return fmaxf(length() - root, length() * power_of_half(2 * r.anisotropy_log2())); }
-    __device__ float level(const Record& r) const { return is_sane() ? 0.5f * rough_log2(r.anisotropy_log2() ? width(r) : length()) : 31.0f; }
+    __device__ float level(const Record& r) const { return fminf(0.5f * rough_log2(width(r)), 31.0f); }
 };
 
 MIPTAIL_FN float4 expand(const Record& r, float4 c) {
@@ -483,7 +484,7 @@ MIPTAIL_FN float4 sample_sparse(const Textures& t, const Record& r, float3 p, u3
         f.center[1] = tame(p.y, r.address(1));
         if (S == VOLUME) f.center[2] = tame(p.z, r.address(2));
     }
-    if (GRADIENTS && level == 31.0f) dx = {64.0f, 64.0f, 64.0f}, dy = {64.0f, -64.0f, 0.0f};
+    if (GRADIENTS && level > 24.0f) dx = {64.0f, 64.0f, 64.0f}, dy = {64.0f, -64.0f, 0.0f};
     if (GRADIENTS && r.anisotropy_log2()) {
         // Measured: the hardware reads up to 0.75 texels past 0.6 of the ellipse's extent.
         f.reach[0] = 0.6f * rough_sqrt(dx.x * dx.x + dy.x * dy.x);
@@ -496,14 +497,12 @@ MIPTAIL_FN float4 sample_sparse(const Textures& t, const Record& r, float3 p, u3
     const bool blends = r.filter() == TRILINEAR;
     const u32 first = min(__float2uint_rd(level + (blends ? -margin : 0.5f - margin)), r.tail_level());
     const u32 last = min(__float2uint_rd(level + (blends ? 0.999f + margin : 0.5f + margin)), r.tail_level());
+    const u64 handle = blends && first == last && first < r.tail_level() ? r.one_level_handle() : r.handle;
     // One way out, so that the threads of a warp come together again before they fetch.
     bool is_exact = S != VOLUME && plainly_covers<S>(t, r, f, first, last);
     float4 color;
     if (!is_exact) is_exact = covers_or_falls_back<S>(t, r, f, p, first, level, last, color);
-    if (is_exact) {
-        const u64 handle = blends && first == last && first < r.tail_level() ? r.one_level_handle() : r.handle;
-        color = expand(r, GRADIENTS ? hardware_grad<S>(handle, p, layer, dx, dy) : hardware_level<S>(handle, p, layer, level));
-    }
+    if (is_exact) color = expand(r, GRADIENTS ? hardware_grad<S>(handle, p, layer, dx, dy) : hardware_level<S>(handle, p, layer, level));
     return answer(color, is_exact, exact);
 }
 
@@ -649,7 +648,7 @@ MIPTAIL_FN u32 spread_taps(const Record& r, const Ellipse& e, float2& step) {
 // The mean of `taps` samples, `step` texels apart.
 template <int S, class Place>
 MIPTAIL_FN float4 sample_atlas(const Textures& t, const Record& r, const Place& p, u32 layer, float level, u32 taps, float2 step, bool* exact) {
-    level = fminf(fmaxf(level, 0.0f), 31 - __clz(r.width | r.height));
+    level = fmaxf(level, 0.0f);
     u32 first = whole(r.filter() == TRILINEAR ? level : level + 0.5f);
     float blend = r.filter() == TRILINEAR ? level - first : 0.0f;
     float4 sum;
@@ -659,6 +658,9 @@ MIPTAIL_FN float4 sample_atlas(const Textures& t, const Record& r, const Place& 
         taps = opaque(1), step = {0.0f, 0.0f};
     }
 
+    const Record whole_texture = again(t, r);
+    const u32 coarsest = 31 - __clz(whole_texture.width | whole_texture.height);
+    if (first >= coarsest) first = coarsest, blend = 0.0f;
     // The levels asked for, and if one fails, one tap of single levels from the first up.
     const u32 last = first + (blend > 0.0f);
 #pragma unroll 1

@@ -5,7 +5,7 @@ use miptail::{Address, Lookup, Sampler};
 use crate::render::{Camera, HEIGHT, WIDTH, to_srgb};
 
 /// Where the dive ends, on a coast far from the origin.
-const TARGET: [f64; 2] = [0.8125, 0.8125];
+const TARGET: [f64; 2] = [0.8016153, 0.8125];
 /// Texels to a pixel at the end.
 const CLOSEST: f64 = 0.25;
 
