@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use bytemuck::{Pod, Zeroable};
 
+use super::launch::{AccessWindow, CachePolicy};
 use super::memory::SharedWords;
 use super::module::{Kernel, argument};
 use super::pool::{MemoryPool, PoolMemory, PoolProperties};
@@ -38,6 +39,20 @@ pub struct Textures<'frame> {
     period: u32,
     is_atlas: u32,
     _frame: PhantomData<&'frame ()>,
+}
+
+impl Textures<'_> {
+    /// A window that asks the L2 cache to keep the tables, for a launch that samples much. It has an
+    /// effect only if the host has set some of that cache aside for persisting accesses.
+    pub fn access_window(&self) -> AccessWindow {
+        AccessWindow {
+            address: self.records,
+            bytes: self.cells - self.records + 16 * (u64::from(self.cell_mask) + 1),
+            hit_ratio: 1.0,
+            hit: CachePolicy::Persisting,
+            miss: CachePolicy::Normal,
+        }
+    }
 }
 
 // SAFETY: plain data, laid out as the struct in `miptail.cuh`.

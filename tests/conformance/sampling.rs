@@ -60,8 +60,10 @@ fn compare<B: Rig>(
     let (samples, expected) = (settle(streamer, id, &lookups), dense(&settings, queries));
     let is_exact = settings.filter == Filter::Point && queries[0].has_gradients == 0;
     // The hardware drops the low bits of sRGB texels that it filters beside brighter ones, and across
-    // the edge of a page it does not see them together.
-    let is_rougher = B::NAME == "atlas" && source.desc.format().encoding() == Encoding::Srgb8;
+    // the edge of a page it does not see them together. In a mirror image, it rounds ties of weights the other way.
+    let is_rougher = B::NAME == "atlas"
+        && (source.desc.format().encoding() == Encoding::Srgb8
+            || settings.address.contains(&Address::Mirror));
     let limit = if is_exact { 1e-6 } else { f32::from(1 + u8::from(is_rougher)) / 255.0 };
     for ((sample, expected), query) in samples.iter().zip(expected).zip(queries) {
         assert!(

@@ -141,7 +141,9 @@ fn a_kernel_that_triggers_early_keeps_its_pages() {
     streamer.wait(Duration::from_secs(60)).unwrap();
     let frame = streamer.begin_frame(&gpu.stream).unwrap();
     let textures = frame.textures();
+    assert!((4096..1 << 20).contains(&textures.access_window().bytes));
     let launch = Launch::new(&kernel, ONE_THREAD)
+        .attribute(Attribute::AccessWindow(textures.access_window()))
         .attribute(Attribute::ProgrammaticSerialization)
         .attribute(Attribute::ProgrammaticEvent { event: &event, at_block_start: true });
     // SAFETY: these are the kernel's arguments, and `read` waits for it.
