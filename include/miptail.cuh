@@ -40,10 +40,10 @@ namespace detail {
 typedef unsigned int u32;
 typedef unsigned long long u64;
 
-enum Shape { FLAT, LAYERED, VOLUME };
+enum Shape { FLAT, LAYERED, VOLUME, UDIM_SET };
 enum Filter { POINT, BILINEAR, TRILINEAR };
 enum Address { WRAP, CLAMP, MIRROR, BORDER };
-enum Channels { GREY, GREY_ALPHA, RG, RGBA };
+enum Channels { GREY, GREY_ALPHA, RGB, RGBA };
 enum Why { ASKED, PARENT, ANCESTOR, USED };
 enum { TAIL = 31, SLOT_MASK = (1 << 20) - 1, RECORD_CELLS = 5, SLAB_BITS = 11, SEEN_BITS = 16, SEEN_PROBES = 16 };
 
@@ -64,7 +64,8 @@ struct Record {
     __device__ u32 channels() const { return bits >> 28 & 3; }
     __device__ u32 shape() const { return bits >> 30; }
     __device__ u32 side(int axis) const { return axis ? height : width; }
-    __device__ u32 row_stride() const { return rows >> 1; }
+    __device__ u32 row_stride() const { return rows << 5 >> 6; }
+    __device__ u32 last_level() const { return rows >> 27; }
     __device__ u32 tail_row(u32 layer) const { return rows & 1 ? layer : 0; }
     __device__ float4 fallback() const { return __ldg(reinterpret_cast<const float4*>(cells + 4)); }
     __device__ void filter_by_point() { bits &= ~(31u << 17); }
@@ -163,14 +164,19 @@ struct Search {
     __device__ __forceinline__ bool is_settled(const Textures& t) const { return is_here() & !is_due(t); }
     __device__ __forceinline__ u64 report(u32 why) const { return (u64)(high | why << 30) << 32 | low; }
 
-    // Whether the tile is resident. If so, and its use is due to be heard of, reports it.
-    __device__ __forceinline__ bool finish(const Textures& t) {
-        if (is_settled(t)) return true;
+    __device__ __forceinline__ bool find(const Textures& t) {
         while (!is_here()) {
             if (cell.y == 0) return false;
             index = (index + 1) & t.cell_mask;
             cell = __ldca(t.cells + index);
         }
+        return true;
+    }
+
+    // Whether the tile is resident. If so, and its use is due to be heard of, reports it.
+    __device__ __forceinline__ bool finish(const Textures& t) {
+        if (is_settled(t)) return true;
+        if (!find(t)) return false;
         u32* stamp = &t.cells[index].w;
         if (is_due(t) && __ldcg(stamp) != t.frame && elect(index) && atomicExch(stamp, t.frame) != t.frame) {
             append(t, report(USED));
@@ -288,7 +294,7 @@ struct Anchored {
             int i = min(max(origin[axis], -(1 << 30)), 1 << 30) + steps;
             float rest = tamed - steps;
             if ((u32)i >= side) {
-                if (mode == BORDER) i = min(max(i, -side), 2 * side - 1);
+                if (mode == BORDER) i = min(max(i, -side - 1), 2 * side);
                 else if (mode == CLAMP) rest = i >= side, i = i < 0 ? 0 : side - 1;
                 else {
                     i = (origin[axis] % (2 * side) + steps) % (2 * side);
@@ -337,7 +343,7 @@ struct Ellipse {
 
 MIPTAIL_FN float4 expand(const Record& r, float4 c) {
     if (r.channels() == RGBA) return c;
-    if (r.channels() == RG) return make_float4(c.x, c.y, 0.0f, 1.0f);
+    if (r.channels() == RGB) return make_float4(c.x, c.y, c.z, 1.0f);
     return make_float4(c.x, c.x, c.x, r.channels() == GREY ? 1.0f : c.y);
 }
 
@@ -509,7 +515,8 @@ MIPTAIL_FN float4 sample_sparse(const Textures& t, const Record& r, float3 p, u3
 // ---- `atlas`: the hardware filters within a page, and we do the rest ----
 //
 // A page is one layer of an array, with black beyond its edges. So a bilinear sample across an edge is
-// simply the sum of the same sample from each page. Level n of a tail starts 1/2^(n+1) across its page.
+// simply the sum of the same sample from each page. A tail's first two levels start at the halves
+// of its page's top, and the rest at the eighths of its middle.
 
 MIPTAIL_FN void add(float4& sum, float4 c, float weight) {
     sum = {sum.x + c.x * weight, sum.y + c.y * weight, sum.z + c.z * weight, sum.w + c.w * weight};
@@ -527,7 +534,10 @@ struct Spot {
 
     __device__ __forceinline__ Spot& in_layer(const Record& r, u32 layer, bool may_be_tail) {
         const bool is_tail = may_be_tail && level >= r.tail_level();
-        if (is_tail) x += power_of_half(level - r.tail_level() + 1), level = TAIL;
+        if (is_tail) {
+            const float nth = level - r.tail_level();
+            x += nth < 2.0f ? 0.5f * nth : 0.125f * nth - 0.25f, y += nth < 2.0f ? 0.0f : 0.5f, level = TAIL;
+        }
         if (S == LAYERED) row += layer * (is_tail ? 1 : r.row_stride());
         return *this;
     }
@@ -563,8 +573,8 @@ MIPTAIL_FN bool plainly_filter(const Textures& t, const Record& r, const Place& 
     const Spot<S> a = Spot<S>::of(r, p, first).in_layer(r, layer, false), b = Spot<S>::of(r, p, last).in_layer(r, layer, false);
     const Search fine = a.search(t, r), coarse = b.search(t, r);
     const bool has_fine = fine.is_settled(t), has_coarse = coarse.is_settled(t) & (blend > 0.0f);
-    // Both objects first, so that the fetches overlap. Any cell's page is that of a slab.
-    const u64 fine_slab = r.slab_handle(fine.cell.z, false), coarse_slab = r.slab_handle(coarse.cell.z, false);
+    // Both objects first, so that the fetches overlap. 
+    const u64 fine_slab = r.slab_handle(has_fine ? fine.cell.z : 0, false), coarse_slab = r.slab_handle(has_coarse ? coarse.cell.z : 0, false);
     float4 c = {}, d = {};
     if (has_fine) c = read_page(fine_slab, fine.cell.z, a.x, a.y);
     if (has_coarse) d = read_page(coarse_slab, coarse.cell.z, b.x, b.y);
@@ -658,8 +668,7 @@ MIPTAIL_FN float4 sample_atlas(const Textures& t, const Record& r, const Place& 
         taps = opaque(1), step = {0.0f, 0.0f};
     }
 
-    const Record whole_texture = again(t, r);
-    const u32 coarsest = 31 - __clz(whole_texture.width | whole_texture.height);
+    const u32 coarsest = again(t, r).last_level();
     if (first >= coarsest) first = coarsest, blend = 0.0f;
     // The levels asked for, and if one fails, one tap of single levels from the first up.
     const u32 last = first + (blend > 0.0f);
@@ -681,10 +690,28 @@ MIPTAIL_FN float4 sample_atlas(const Textures& t, const Record& r, const Place& 
 
 // ---- Both ----
 
+// The member of a set that covers a place, or 0. Moves the place into it: a set's v runs up, and a texture's down.
+MIPTAIL_FN TextureId enter_set(const Textures& t, const Record& set, Normalized& p) {
+    if (!((p.u[0] >= 0.0f) & (p.u[1] >= 0.0f) & (p.u[0] + p.u[1] < 262144.0f))) return 0;
+    const u32 u = whole(p.u[0]), v = whole(p.u[1]);
+    Search search(t, set.slot, 0, u, v);
+    p = {{p.u[0] - u, 1.0f - (p.u[1] - v)}};
+    return search.find(t) ? search.cell.z : 0;
+}
+
+MIPTAIL_FN TextureId enter_set(const Textures&, const Record&, Anchored&) { return ~0u; }
+
 template <int S, bool GRADIENTS, class Place>
 MIPTAIL_FN float4 sample(const Textures& t, TextureId id, Place p, u32 layer, float level, float3 dx, float3 dy, bool* exact) {
     Record r;
-    if (!find_record(t, id, r) || r.shape() != S) return nothing(exact);
+    if (!find_record(t, id, r)) return nothing(exact);
+    if (r.shape() != S) {
+        if (S != FLAT || r.shape() != UDIM_SET) return nothing(exact);
+        const TextureId member = enter_set(t, r, p);
+        if (member == 0) return answer(r.fallback(), true, exact);
+        if (!find_record(t, member, r) || r.shape() != S) return nothing(exact);
+        dx.y = -dx.y, dy.y = -dy.y;
+    }
     layer = S == LAYERED ? min(layer, r.depth - 1) : 0;
     const Ellipse ellipse(Place::in_texels(r, dx), Place::in_texels(r, dy), S == VOLUME);
     level = GRADIENTS ? ellipse.level(r) : fminf(fmaxf(level, 0.0f), 31.0f);
@@ -702,7 +729,7 @@ template <int S>
 MIPTAIL_FN float4 fetch(const Textures& t, TextureId id, int3 texel, u32 level, bool* exact) {
     Record r;
     if (!find_record(t, id, r) || r.shape() != S) return nothing(exact);
-    level = min(level, 31 - __clz(r.width | r.height | (S == VOLUME ? r.depth : 0)));
+    level = min(level, r.last_level());
     const int w = max(r.width >> level, 1u), h = max(r.height >> level, 1u);
     const int d = S == VOLUME ? max(r.depth >> level, 1u) : r.depth;
     const int x = min(max(texel.x, 0), w - 1), y = min(max(texel.y, 0), h - 1), z = min(max(texel.z, 0), d - 1);
@@ -722,6 +749,9 @@ MIPTAIL_FN Normalized at(float3 uvw) { return {{uvw.x, uvw.y, uvw.z}}; }
 MIPTAIL_FN Anchored at(int2 origin, float2 offset) { return {{origin.x, origin.y}, {offset.x, offset.y}}; }
 
 }  // namespace detail
+
+// These two also take a UDIM set, whose `v` runs upward. Where it has no member, they give its fallback
+// colour, as exact.
 
 // Samples at a level, which a trilinear sampler blends if it has a fraction.
 MIPTAIL_FN float4 sample_level(const Textures& textures, TextureId id, float2 uv, float level, bool* exact = nullptr) {

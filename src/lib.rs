@@ -34,6 +34,7 @@ mod bake;
 pub mod cuda;
 mod error;
 mod loader;
+mod open;
 mod parallel;
 mod residency;
 mod source;
@@ -44,12 +45,18 @@ pub use backend::{Backend, Cpu, Cuda};
 pub use bake::{BakeOptions, Compression, bake};
 pub use cudarc;
 pub use error::{Error, Result};
+pub use open::{UdimTile, open, open_udim};
 pub use residency::Counts;
-pub use source::{OpenOptions, Procedural, SourceInfo, StoredLevel, TileSource, open, terrain};
+#[cfg(feature = "remote")]
+pub use source::Remote;
+pub use source::{
+    ByteSource, Metadata, OpenOptions, PixelSize, Prefetched, Procedural, SourceInfo, StoredLevel,
+    TileSource, Window, terrain,
+};
 pub use streamer::{Config, Frame, FrameReport, Pinned, Stats, Streamer, Waited};
 pub use texture::{
-    Address, Alpha, Channels, ColorSpace, Encoding, Extent, Filter, Format, Hints, Lookup, Region,
-    Sample, Sampler, Shape, TextureDesc, TextureId,
+    Address, Alpha, Block, Channels, ColorSpace, Encoding, Extent, Filter, Format, Hints, Lookup,
+    Region, Sample, Sampler, Shape, TextureDesc, TextureId,
 };
 
 /// The text of `miptail.cuh`. For NVRTC, put it in front of a kernel's source in place of the `#include`.

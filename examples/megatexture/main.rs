@@ -5,14 +5,13 @@ mod map;
 mod render;
 mod residency;
 
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use clap::{Parser, ValueEnum};
-use miptail::{Backend, BakeOptions, Config, Cpu, Cuda, Sampler, Streamer, TextureId, TileSource};
+use miptail::{Backend, Config, Cpu, Cuda, OpenOptions, Sampler, Streamer, TextureId, TileSource};
 
 use globe::Globe;
 use map::Map;
@@ -71,7 +70,12 @@ fn run(options: &Options) -> Result<()> {
     }
     let earth = Path::new(env!("CARGO_MANIFEST_DIR")).join("assets/bmng.jpg");
     let earth = if earth.exists() { earth } else { "assets/bmng.jpg".into() };
-    run_with::<Globe>(&baked(options.image.as_ref().unwrap_or(&earth))?, options)
+    // A picture without tiles or levels is baked once, and kept beside this program.
+    let cache = std::env::current_exe()?.with_file_name("megatexture-cache");
+    let source =
+        OpenOptions::new().cache_folder(cache).open(options.image.as_ref().unwrap_or(&earth))?;
+    source.metadata().notes.iter().for_each(|note| println!("{note}"));
+    run_with::<Globe>(&source, options)
 }
 
 fn run_with<C: Camera>(source: &Arc<dyn TileSource>, options: &Options) -> Result<()> {
@@ -106,24 +110,6 @@ fn run_with<C: Camera>(source: &Arc<dyn TileSource>, options: &Options) -> Resul
     }
     let (mut streamer, id) = start(Cpu::new(), source, C::SAMPLER, options)?;
     fly::<C, _>(&mut OnCpu, &mut streamer, id, options).map(drop)
-}
-
-/// The picture as a tiled pyramid, which is made once and kept beside this program.
-fn baked(path: &Path) -> Result<Arc<dyn TileSource>> {
-    let source = miptail::open(path)?;
-    if source.info().stored_levels().len() > 1 {
-        return Ok(source);
-    }
-    let (metadata, mut hasher) = (path.metadata()?, DefaultHasher::new());
-    (path.canonicalize()?, metadata.len(), metadata.modified()?).hash(&mut hasher);
-    let folder = std::env::current_exe()?.with_file_name("megatexture-cache");
-    let cached = folder.join(format!("{:016x}.tif", hasher.finish()));
-    if !cached.exists() {
-        println!("Baking {} into {}", path.display(), cached.display());
-        std::fs::create_dir_all(folder)?;
-        miptail::bake(source, &cached, BakeOptions::new())?;
-    }
-    Ok(miptail::open(cached)?)
 }
 
 fn start<B: Backend>(

@@ -9,7 +9,8 @@ use crate::Result;
 use crate::render::to_srgb;
 
 const WIDTH: u32 = 1280;
-/// Level 0, 1, 2 and so on. Where only coarser levels are resident, the map is left dark.
+/// Level 0, 1, 2 and so on, or in a huge texture several levels each.
+/// Where only coarser levels are resident, the map is left dark.
 const TINTS: [[f32; 3]; 4] =
     [[1.0, 0.62, 0.1], [0.2, 0.8, 0.3], [0.1, 0.45, 1.0], [0.35, 0.2, 0.6]];
 
@@ -35,8 +36,11 @@ pub fn picture<B: Backend>(streamer: &mut Streamer<B>, id: TextureId) -> Result<
 
     let mut picture = RgbImage::from_fn(WIDTH, height, |x, y| shade(x, y, [1.0; 3], 0.2));
     resident.sort_by_key(|&(level, _)| std::cmp::Reverse(level));
+    let levels_a_tint = (desc.levels().saturating_sub(6) / 4).max(1);
     for (level, region) in resident {
-        let (Some(&tint), extent) = (TINTS.get(level as usize), desc.level_extent(level)) else {
+        let (Some(&tint), extent) =
+            (TINTS.get((level / levels_a_tint) as usize), desc.level_extent(level))
+        else {
             continue;
         };
         let scale = |texel: u32, side: u32, pixels: u32| {

@@ -16,16 +16,17 @@ use crate::cuda::{
 use crate::loader::{Decoded, Piece};
 use crate::residency::Feedback;
 use crate::texture::{
-    BLOCK_BYTES, BLOCK_PAGES, Channels, ColorSpace, Extent, Format, Hints, Layout, Region, Run,
-    Shape, Slab, Tail, TextureDesc,
+    BLOCK_BYTES, BLOCK_PAGES, Block, Channels, ColorSpace, Encoding, Extent, Format, Hints, Layout,
+    Region, Run, Shape, Slab, Tail, TextureDesc,
 };
 use crate::{Error, Result};
 
 /// An array has at most 2048 layers.
 pub(super) const SLAB_BLOCKS: u32 = 64;
 const SLAB_PAGES: u32 = SLAB_BLOCKS * BLOCK_PAGES;
-/// One for each encoding of one, two and four channels.
-const COLUMNS: usize = 15;
+/// One for each encoding of one, two and four channels, and two for each kind of block.
+const PLAIN_COLUMNS: usize = 15;
+const COLUMNS: usize = PLAIN_COLUMNS + 2 * (Block::Bc7 as usize + 1);
 /// A linear and a point texture object.
 const ENTRY_BYTES: usize = 8;
 
@@ -54,7 +55,10 @@ pub(super) fn measure(desc: &TextureDesc) -> Result<(Extent, u64)> {
 fn storage(format: Format) -> Format {
     let channels =
         if format.channels() == Channels::Rg { Channels::GreyAlpha } else { format.channels() };
-    Format::new(channels, format.encoding()).with_color_space(ColorSpace::Linear)
+    format
+        .block()
+        .map_or(Format::new(channels, format.encoding()), Format::compressed)
+        .with_color_space(ColorSpace::Linear)
 }
 
 /// The table of texture objects.
@@ -71,7 +75,14 @@ impl Columns {
     }
 
     fn offset(self, format: Format, slab: usize) -> usize {
-        let column = 3 * format.encoding() as usize + format.channels().count() / 2;
+        let column = match format.block() {
+            Some(block) => {
+                PLAIN_COLUMNS
+                    + 2 * block as usize
+                    + usize::from(format.encoding() == Encoding::Srgb8)
+            }
+            None => 3 * format.encoding() as usize + format.channels().count() / 2,
+        };
         (column * self.slabs + slab) * ENTRY_BYTES
     }
 }
@@ -183,13 +194,17 @@ impl Store for AtlasStore {
 
     fn fill(&mut self, array: &Arc<dyn Array>, runs: &[Run], texels: &[Decoded]) -> Result<()> {
         let &AtlasArray { layout, is_read_in_place } = downcast(array)?;
-        let (format, size) = (storage(layout.desc.format), layout.desc.format.texel_bytes());
+        let (format, size) = (storage(layout.desc.format), layout.desc.format.unit_bytes());
         let mut copies = Vec::new();
         for Decoded { pieces, staging } in texels {
             for piece @ &Piece { level, region, .. } in pieces {
                 // As `miptail.cuh` has it.
                 let in_tail = layout.tail.and_then(|tail| level.checked_sub(tail.first_level));
-                let left = in_tail.map_or(0, |nth| layout.tile.width >> (nth + 1));
+                let (left, top) = match in_tail.unwrap_or(0) {
+                    nth @ ..2 => (nth * layout.tile.width / 2, 0),
+                    nth => ((nth - 2) * layout.tile.width / 8, layout.tile.height / 2),
+                };
+                let units = format.in_units(region);
                 for (tile, part) in piece.parts(&layout) {
                     let page = Run::page_of(runs, tile).0;
                     let slab =
@@ -197,12 +212,13 @@ impl Store for AtlasStore {
                     let layers = slab.and_then(|slab| slab.by_storage.get(&format));
 
                     copies.push(PageCopy {
-                        offset: piece.bytes.start + region.index_of(part.start()) * size,
-                        pitch: region.width as usize * size,
+                        offset: piece.bytes.start
+                            + units.index_of(format.in_units(part).start()) * size,
+                        pitch: units.width as usize * size,
                         layers: layers.ok_or_else(|| {
                             Error::other("a page was filled before its slab was made")
                         })?,
-                        to: Region::new(left, 0, part.width, part.height)
+                        to: Region::new(left, top, part.width, part.height)
                             .with_depth(page % SLAB_PAGES, 1),
                     });
                 }

@@ -15,7 +15,8 @@ use super::{Backend, Connect, Connection, Costs, Front, Record, Setup, Store, Up
 use crate::cuda::{Context, Event, Lookups, PinnedMemory, ReportRing, Stream, Tables, Textures};
 use crate::loader::Staging;
 use crate::texture::{
-    Extent, Hints, Lookup, PAGE_BYTES, Region, Sample, Shape, TextureDesc, TextureId,
+    Block, Channels, Extent, Hints, Lookup, PAGE_BYTES, Region, Sample, Shape, TextureDesc,
+    TextureId,
 };
 use crate::{Error, Result};
 
@@ -190,6 +191,10 @@ impl Front for GpuFront {
         if self.cuda.is_atlas { "atlas" } else { "sparse" }
     }
 
+    fn holds_blocks(&self) -> bool {
+        true
+    }
+
     fn measure(&mut self, desc: &TextureDesc, hints: Hints) -> Result<(Extent, u64)> {
         if self.cuda.is_atlas {
             return atlas::measure(desc);
@@ -249,12 +254,18 @@ fn loaded<'a>(lookups: &'a mut Option<Lookups>, context: &Context) -> Result<&'a
 
 /// A record as `miptail.cuh` reads it.
 fn encode(
-    Record { id, layout, sampler, binding }: &Record,
+    Record { id, layout, sampler, binding, is_set }: &Record,
     columns: Option<Columns>,
 ) -> [[u32; 4]; Tables::RECORD_UNITS as usize] {
     let desc = layout.desc;
     let [x, y, z] = layout.tile.axes().map(u32::trailing_zeros);
     let [u, v, w] = sampler.address.map(|address| address as u32);
+    // The header takes two channels for any without alpha, since the third is then 0.
+    let channels = if desc.format.block().is_some_and(Block::is_rgb) {
+        Channels::Rg
+    } else {
+        desc.format.channels()
+    };
     let bits = x
         | y << 4
         | z << 8
@@ -262,8 +273,8 @@ fn encode(
         | (sampler.filter as u32) << 17
         | sampler.anisotropy.ilog2() << 19
         | (u | v << 2 | w << 4) << 22
-        | (desc.format.channels() as u32) << 28
-        | (desc.shape as u32) << 30;
+        | (channels as u32) << 28
+        | if *is_set { 3 } else { desc.shape as u32 } << 30;
     let handle =
         columns.map_or(binding.filtered, |columns| columns.address(sampler.view(desc.format)));
     let per_layer = layout.tail.map_or(desc.shape == Shape::Layered, |tail| tail.per_layer);
@@ -273,7 +284,7 @@ fn encode(
             desc.extent.width,
             desc.extent.height,
             desc.extent.depth,
-            layout.row_stride() << 1 | u32::from(per_layer),
+            (desc.levels() - 1) << 27 | layout.row_stride() << 1 | u32::from(per_layer),
         ],
         [
             desc.extent.width as f32,

@@ -83,6 +83,9 @@ pub(crate) struct Connection<F> {
 pub(crate) trait Front: Send {
     fn name(&self) -> &'static str;
 
+    /// Whether it samples compressed blocks as they are.
+    fn holds_blocks(&self) -> bool;
+
     /// A texture's tile, and what its array will take apart from pages. An error if it cannot be held.
     fn measure(&mut self, desc: &TextureDesc, hints: Hints) -> Result<(Extent, u64)>;
 

@@ -42,7 +42,11 @@ impl TileShapes {
             Some(&tile) => tile,
             None => {
                 let depth = if desc.shape == Shape::Flat { 1 } else { 2 };
-                let small = TextureDesc { extent: Extent { width: 2, height: 2, depth }, ..*desc };
+                let small = TextureDesc {
+                    extent: Extent { width: 2, height: 2, depth },
+                    last_level: None,
+                    ..*desc
+                };
                 let (_, tile, _) = create(context, small)?;
                 *self.0.entry(kind).or_insert(tile)
             }
@@ -81,8 +85,10 @@ impl Array for SparseArray {
         let point =
             Sampler { filter: Filter::Point, anisotropy: 1, ..sampler.address(Address::Clamp) };
         let object = |sampling| TextureObject::new(self.array.clone(), &sampling);
-        let [filtered, point] =
-            [sampler, &point].map(|sampler| Sampling::like(sampler, self.layout.desc.format));
+        let [filtered, point] = [sampler, &point].map(|sampler| Sampling {
+            max_level: (self.layout.desc.levels() - 1) as f32,
+            ..Sampling::like(sampler, self.layout.desc.format)
+        });
         let one_level =
             filtered.blend_levels.then(|| object(Sampling { blend_levels: false, ..filtered }));
         let (filtered, point, one_level) =

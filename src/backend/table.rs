@@ -33,6 +33,8 @@ pub(crate) struct Record {
     pub layout: Layout,
     pub sampler: Sampler,
     pub binding: Binding,
+    /// It is a UDIM set. Its cells of level 0 hold its members' ids in place of pages.
+    pub is_set: bool,
 }
 
 /// How many cells and records there is room for. The first is a power of two.

@@ -5,8 +5,10 @@ use jpeg_encoder::{ColorType, SamplingFactor};
 use super::writer::Value;
 use super::{Compression, TILE};
 use crate::error::require;
-use crate::source::tiff::predictor::{self, Samples};
-use crate::source::tiff::tags::{self, compression, extra_sample, photometric, sample_format};
+use crate::source::formats::tiff::predictor::{self, Samples};
+use crate::source::formats::tiff::tags::{
+    self, compression, extra_sample, photometric, sample_format,
+};
 use crate::texture::{Alpha, Channels, Encoding, Extent, TextureDesc};
 use crate::{Error, Result};
 
@@ -87,7 +89,7 @@ impl Encoder {
     /// A whole tile of stored samples. Repeating the edge keeps JPEG from ringing there.
     fn pad(&self, extent: Extent, texels: &[u8]) -> Vec<u8> {
         let (size, stored) =
-            (self.desc.format.texel_bytes(), self.samples.per_texel * self.samples.bytes);
+            (self.desc.format.unit_bytes(), self.samples.per_texel * self.samples.bytes);
         let row_bytes = TILE.width as usize * stored;
         let mut tile = Vec::with_capacity(TILE.height as usize * row_bytes);
         for row in texels.chunks(extent.width as usize * size) {

@@ -1,6 +1,7 @@
 //! Turns any source into a tiled pyramidal TIFF, a few rows of tiles at a time.
 
 mod encode;
+mod feed;
 mod writer;
 
 use std::collections::VecDeque;
@@ -9,16 +10,17 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use encode::Encoder;
+use feed::Feed;
 use writer::Writer;
 
 use crate::error::require;
 use crate::source::resample::{Patch, resample};
-use crate::source::{Pyramid, Reading, TileCache, zeroed};
-use crate::texture::{Extent, Region, Shape, TextureDesc, blit};
+use crate::source::{Pyramid, Reading, TileCache, decompressed, zeroed};
+use crate::texture::{Extent, Hints, Region, Shape, TextureDesc, blit};
 use crate::{Result, TileSource, parallel};
 
 const TILE: Extent = Extent::new(256, 256);
-const CACHE_BYTES: u64 = 64 << 20;
+const CACHE_BYTES: u64 = 48 << 20;
 
 /// How the tiles of a baked file are compressed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -68,42 +70,57 @@ pub fn bake(
     path: impl AsRef<Path>,
     mut options: BakeOptions,
 ) -> Result<()> {
-    let pyramid = Pyramid::new(
-        Arc::new(source),
-        Arc::new(TileCache::new(CACHE_BYTES)),
-        0,
-        crate::Hints::empty(),
-    )?;
-    let desc = pyramid.desc();
+    let (source, cache) =
+        (decompressed(Arc::new(source), "to be baked"), TileCache::new(CACHE_BYTES));
+    let mut pyramid = Pyramid::new(source, cache.into(), 0, Hints::empty())?;
+    let desc = TextureDesc { last_level: None, ..pyramid.desc() };
     require!(desc.shape == Shape::Flat, "only flat textures can be baked, not layers or volumes");
+    let mut feed = Feed::new(&mut pyramid);
     let encoder = Encoder::new(desc, options.compression)?;
     let mut writer = Writer::create(path.as_ref(), desc.levels())?;
     let mut bands: Vec<_> = (0..desc.levels()).map(|level| Band::new(&desc, level)).collect();
     let total = bands.iter().map(|band| band.grid.texels()).sum();
     let mut done = 0;
-    // The coarsest level that can go on always does, which lets finer rows go the soonest.
-    while let Some(level) = (0..bands.len()).rev().find(|&level| can_advance(&bands, level)) {
-        let (band, finer) = (&bands[level], level.checked_sub(1).map(|finer| &bands[finer]));
-        let mut tiles = vec![(Vec::new(), Vec::new()); band.grid.width as usize];
-        parallel::try_for_each(tiles.iter_mut().enumerate(), |(column, (texels, encoded))| {
-            let region = band.tile(column as u32, band.next_row);
-            *texels = zeroed(desc.format.bytes_for(region.extent()))?;
-            if let Some(finer) = finer {
-                finer.reduce(&desc, Patch { level: band.extent, region, texels })?;
-            } else {
-                let (cancelled, scratch) = (&AtomicBool::new(false), &mut Vec::new());
-                let mut reading = Reading { cancelled, keep: false, scratch };
-                pyramid.read(0, &mut [(region, texels)], &mut reading)?;
+    // Each turn, every level that can makes a row of tiles, while the next rows of the source are read.
+    while done < total {
+        let ready = (0..bands.len()).filter(|&level| match level {
+            0 => feed.has(bands[0].next_row),
+            _ => can_advance(&bands, level),
+        });
+        let places =
+            ready.flat_map(|level| (0..bands[level].grid.width).map(move |column| (level, column)));
+        let mut tiles: Vec<_> = places
+            .map(|(level, column)| Made { level, column, texels: Vec::new(), encoded: Vec::new() })
+            .collect();
+        let (mut tasks, rows) = feed.advance(Task::Read)?;
+        tasks.extend(tiles.iter_mut().map(Task::Make));
+        parallel::try_for_each(tasks.into_iter(), |task| match task {
+            Task::Read(region, texels) => read(&pyramid, region, texels),
+            Task::Make(Made { level, column, texels, encoded }) => {
+                let band = &bands[*level];
+                let region = band.tile(*column, band.next_row);
+                *texels = zeroed(desc.format.bytes_for(region.extent()))?;
+                match (level.checked_sub(1), rows) {
+                    (Some(finer), _) => {
+                        bands[finer].reduce(&desc, Patch { level: band.extent, region, texels })?
+                    }
+                    (None, Some((from, rows))) => desc.format.blit(from, rows, region, texels),
+                    (None, None) => read(&pyramid, region, texels)?,
+                }
+                encoder.encode(region.extent(), texels).map(|bytes| *encoded = bytes)
             }
-            *encoded = encoder.encode(region.extent(), texels)?;
-            Ok(())
         })?;
-        tiles.iter().try_for_each(|(_, encoded)| writer.add_tile(level, encoded))?;
         done += tiles.len() as u64;
-        bands[level].rows.push_back(tiles.into_iter().map(|(texels, _)| texels).collect());
-        bands[level].next_row += 1;
-        if let [.., finer, band] = &mut bands[..=level] {
-            let first_needed = band.needs(finer).y;
+        for row in tiles.chunk_by_mut(|a, b| a.level == b.level) {
+            row.iter().try_for_each(|tile| writer.add_tile(tile.level, &tile.encoded))?;
+            let band = &mut bands[row[0].level];
+            band.rows
+                .push_back(row.iter_mut().map(|tile| std::mem::take(&mut tile.texels)).collect());
+            band.next_row += 1;
+        }
+        for level in 1..bands.len() {
+            let (first_needed, finer) =
+                (bands[level].needs(&bands[level - 1]).y, &mut bands[level - 1]);
             while !finer.rows.is_empty() && finer.first_row() < first_needed {
                 finer.rows.pop_front();
             }
@@ -115,10 +132,28 @@ pub fn bake(
     writer.finish(|level| encoder.tags(level))
 }
 
+/// One tile of the output.
+struct Made {
+    level: usize,
+    column: u32,
+    texels: Vec<u8>,
+    encoded: Vec<u8>,
+}
+
+enum Task<'a> {
+    Read(Region, &'a mut [u8]),
+    Make(&'a mut Made),
+}
+
+fn read(pyramid: &Pyramid, region: Region, texels: &mut [u8]) -> Result<()> {
+    let (cancelled, scratch) = (&AtomicBool::new(false), &mut Vec::new());
+    pyramid.read_stored(&mut [(region, texels)], &mut Reading { cancelled, keep: false, scratch })
+}
+
 fn can_advance(bands: &[Band], level: usize) -> bool {
     let band = &bands[level];
     band.next_row < band.grid.height
-        && (level == 0 || band.needs(&bands[level - 1]).end()[1] <= bands[level - 1].next_row)
+        && band.needs(&bands[level - 1]).end()[1] <= bands[level - 1].next_row
 }
 
 /// The latest rows of tiles of one level.
@@ -153,7 +188,7 @@ impl Band {
         let mut texels = zeroed(desc.format.bytes_for(region.extent()))?;
         for [column, row, _] in region.in_tiles(TILE).positions() {
             let tile = &self.rows[(row - self.first_row()) as usize][column as usize];
-            blit(desc.format.texel_bytes(), self.tile(column, row), tile, region, &mut texels);
+            blit(desc.format.unit_bytes(), self.tile(column, row), tile, region, &mut texels);
         }
         resample(desc, Patch { level: self.extent, region, texels: &texels }, coarser);
         Ok(())

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
-use crate::source::tiff::tags;
+use crate::source::formats::tiff::tags;
 use crate::{Error, Result};
 
 /// Room for either kind of header.

@@ -7,9 +7,10 @@ use cudarc::driver::sys::{self, CUarray_format, CUdevice_attribute::*, CUmemoryt
 use cudarc::driver::{CudaContext, CudaStream};
 
 use super::context::{Context, Handle, driver};
+use super::sampling::block_formats;
 use super::stream::Stream;
 use crate::error::require;
-use crate::texture::{Encoding, Extent, Region, Shape, TextureDesc};
+use crate::texture::{Block, Encoding, Extent, Region, Shape, TextureDesc};
 use crate::{Error, Result};
 
 /// Past this many bytes of tiles, a sparse array accepts every call and returns wrong texels.
@@ -39,17 +40,25 @@ pub struct Array {
 }
 
 pub(super) fn descriptor(desc: &TextureDesc, flags: u32) -> sys::CUDA_ARRAY3D_DESCRIPTOR {
+    let channels = desc.format.channels().count() as u32;
+    let (format, channels) = match (desc.format.block(), desc.format.encoding()) {
+        (Some(block), _) => (
+            block_formats(block).0,
+            if matches!(block, Block::Bc6h | Block::Bc6hSigned) { 3 } else { channels },
+        ),
+        (_, Encoding::Unorm8 | Encoding::Srgb8) => {
+            (CUarray_format::CU_AD_FORMAT_UNSIGNED_INT8, channels)
+        }
+        (_, Encoding::Unorm16) => (CUarray_format::CU_AD_FORMAT_UNSIGNED_INT16, channels),
+        (_, Encoding::F16) => (CUarray_format::CU_AD_FORMAT_HALF, channels),
+        (_, Encoding::F32) => (CUarray_format::CU_AD_FORMAT_FLOAT, channels),
+    };
     sys::CUDA_ARRAY3D_DESCRIPTOR {
         Width: desc.extent.width as usize,
         Height: desc.extent.height as usize,
         Depth: if desc.shape == Shape::Flat { 0 } else { desc.extent.depth as usize },
-        Format: match desc.format.encoding() {
-            Encoding::Unorm8 | Encoding::Srgb8 => CUarray_format::CU_AD_FORMAT_UNSIGNED_INT8,
-            Encoding::Unorm16 => CUarray_format::CU_AD_FORMAT_UNSIGNED_INT16,
-            Encoding::F16 => CUarray_format::CU_AD_FORMAT_HALF,
-            Encoding::F32 => CUarray_format::CU_AD_FORMAT_FLOAT,
-        },
-        NumChannels: desc.format.channels().count() as u32,
+        Format: format,
+        NumChannels: channels,
         Flags: flags | if desc.shape == Shape::Layered { sys::CUDA_ARRAY3D_LAYERED } else { 0 },
     }
 }
@@ -79,7 +88,7 @@ impl Array {
         array.sparse = Some(SparseProperties {
             tile,
             first_tail_level: if properties.miptailSize == 0 {
-                desc.levels()
+                desc.full_levels()
             } else {
                 properties.miptailFirstLevel
             },
@@ -94,7 +103,9 @@ impl Array {
         let descriptor = descriptor(&desc, flags);
         let mut raw = null_mut();
         // SAFETY: reads the descriptor and writes one handle.
-        unsafe { driver!(context, cuMipmappedArrayCreate(&mut raw, &descriptor, desc.levels())) }?;
+        unsafe {
+            driver!(context, cuMipmappedArrayCreate(&mut raw, &descriptor, desc.full_levels()))
+        }?;
         Ok(Self { context: context.clone(), raw: Handle(raw), desc, sparse: None })
     }
 
@@ -156,7 +167,7 @@ impl Array {
         self.sparse
     }
 
-    /// Copies tightly packed texels into a region of a level, and waits for `stream`.
+    /// Copies tightly packed texels or blocks into a region of a level, and waits for `stream`.
     pub fn write(
         &self,
         stream: &Arc<CudaStream>,
@@ -182,7 +193,12 @@ impl Array {
         self.desc.check_region(level, region)?;
         let (len, bytes) = (texels.len(), self.desc.format.bytes_for(region.extent()));
         require!(len as u64 == bytes, "{region} takes {bytes} bytes, not {len}");
-        let (size, mut array) = (self.desc.format.texel_bytes(), null_mut());
+        let format = self.desc.format;
+        require!(
+            (region.x | region.y).is_multiple_of(format.block_side()),
+            "{region} does not start at the corner of a block"
+        );
+        let (size, region, mut array) = (format.unit_bytes(), format.in_units(region), null_mut());
         // SAFETY: writes one handle, which the mipmapped array owns.
         unsafe { driver!(self.context, cuMipmappedArrayGetLevel(&mut array, self.raw.0, level)) }?;
         let copy = sys::CUDA_MEMCPY3D {

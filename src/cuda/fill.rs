@@ -18,7 +18,7 @@ const MAX_BLOCKS: u32 = 64;
 
 /// Texels in a staging buffer, and where they go.
 pub(crate) struct PageCopy<'a> {
-    /// Of the first texel, in bytes.
+    /// Of the first texel or block, in bytes.
     pub offset: usize,
     pub pitch: usize,
     pub layers: &'a Layers,
@@ -31,7 +31,8 @@ pub(crate) struct PageCopy<'a> {
 struct RawCopy {
     from: u64,
     surface: u32,
-    pitch: u32,
+    pitch: u16,
+    top: u16,
     layer: u16,
     /// In bytes, like `width`.
     left: u16,
@@ -74,11 +75,12 @@ impl PageWriter {
             None => self.copy_to_device(transfers, bytes)?,
         };
         for PageCopy { offset, pitch, layers, to } in copies {
-            let size = layers.desc.format.texel_bytes();
+            let (format, is_inside) = (layers.desc.format, to.is_within(layers.desc.extent));
+            let (size, to) = (format.unit_bytes(), format.in_units(to));
             let (left, width) = (to.x as usize * size, to.width as usize * size);
             require!(
-                to.is_within(layers.desc.extent)
-                    && to.y == 0
+                is_inside
+                    && pitch <= u16::MAX.into()
                     && offset + (to.height as usize - 1) * pitch + width <= bytes.len(),
                 "a copy overruns its buffer or its page"
             );
@@ -88,7 +90,8 @@ impl PageWriter {
             self.pending.push(RawCopy {
                 from: start + offset as u64,
                 surface: u32::try_from(layers.surface).map_err(crate::Error::other)?,
-                pitch: pitch as u32,
+                pitch: pitch as u16,
+                top: to.y as u16,
                 layer: to.z as u16,
                 left: left as u16,
                 width: width as u16,

@@ -3,7 +3,7 @@
 //! Arrays of several formats can lie over the same memory. Each page is written and read through one
 //! of them, so pages need no type.
 
-use std::ptr::{null, null_mut};
+use std::ptr::{from_ref, null, null_mut};
 use std::sync::Arc;
 
 use cudarc::driver::sys;
@@ -12,7 +12,7 @@ use super::array::descriptor;
 use super::context::{Context, Handle, driver};
 use super::mapping::map_whole;
 use super::texture::resource_of;
-use super::{Sampling, Stream, TileMemory};
+use super::{Sampling, Stream, TileMemory, View};
 use crate::texture::{Address, Format, TextureDesc};
 use crate::{Error, Result};
 
@@ -29,8 +29,14 @@ impl Layers {
     /// `desc` is layered, and its level 0 as large as `memory`. `idle` is a stream with no work.
     pub fn new(idle: &Stream, memory: &Arc<TileMemory>, desc: TextureDesc) -> Result<Self> {
         let (context, mut raw) = (&idle.context, null_mut());
-        let descriptor =
+        let mut descriptor =
             descriptor(&desc, sys::CUDA_ARRAY3D_SURFACE_LDST | sys::CUDA_ARRAY3D_DEFERRED_MAPPING);
+        if let Some(block) = desc.format.block() {
+            // Only integers can be written through a surface, so blocks are those, and are read through a view.
+            (descriptor.Width, descriptor.Height) = (descriptor.Width / 4, descriptor.Height / 4);
+            (descriptor.Format, descriptor.NumChannels) =
+                (sys::CUarray_format::CU_AD_FORMAT_UNSIGNED_INT32, block.bytes() as u32 / 4);
+        }
         // SAFETY: reads the descriptor and writes one handle.
         unsafe { driver!(context, cuArray3DCreate_v2(&mut raw, &descriptor)) }?;
         let mut layers = Self {
@@ -73,7 +79,10 @@ impl Layers {
     /// A linear and a point texture object that read it as `format`, with black beyond each page.
     pub fn textures(&mut self, format: Format) -> Result<[u32; 2]> {
         let plain = Sampling::like(&crate::Sampler::point().address(Address::Border), format);
-        let mut handles = [0; 2];
+        let view = format
+            .block()
+            .map(|_| View { levels: 0..1, ..View::whole(&self.desc) }.to_raw(&self.desc));
+        let (view, mut handles) = (view.as_ref().map_or(null(), from_ref), [0; 2]);
         for (blend_texels, small) in [true, false].into_iter().zip(&mut handles) {
             let (sampling, mut handle) =
                 (Sampling { blend_texels, border: [0.0; 4], max_level: 0.0, ..plain }.to_raw(), 0);
@@ -81,7 +90,7 @@ impl Layers {
             unsafe {
                 driver!(
                     self.context,
-                    cuTexObjectCreate(&mut handle, &self.resource(), &sampling, null())
+                    cuTexObjectCreate(&mut handle, &self.resource(), &sampling, view)
                 )
             }?;
             self.textures.push(handle);

@@ -5,7 +5,9 @@ use std::ops::Range;
 use cudarc::driver::sys::{self, CUaddress_mode::*, CUfilter_mode::*, CUresourceViewFormat::*};
 
 use crate::error::require;
-use crate::texture::{Address, Channels, Encoding, Filter, Format, Sampler, Shape, TextureDesc};
+use crate::texture::{
+    Address, Block, Channels, Encoding, Filter, Format, Sampler, Shape, TextureDesc,
+};
 use crate::{Error, Result};
 
 const ADDRESSES: [(Address, sys::CUaddress_mode); 4] = [
@@ -42,6 +44,29 @@ const VIEW_FORMATS: [(Encoding, [sys::CUresourceViewFormat; 3]); 4] = [
         ],
     ),
 ];
+
+/// As an array and as a view. sRGB is a matter of sampling.
+pub(super) const BLOCK_FORMATS: [(Block, sys::CUarray_format, sys::CUresourceViewFormat); 10] = {
+    use sys::CUarray_format::*;
+    [
+        (Block::Bc1, CU_AD_FORMAT_BC1_UNORM, CU_RES_VIEW_FORMAT_UNSIGNED_BC1),
+        (Block::Bc2, CU_AD_FORMAT_BC2_UNORM, CU_RES_VIEW_FORMAT_UNSIGNED_BC2),
+        (Block::Bc3, CU_AD_FORMAT_BC3_UNORM, CU_RES_VIEW_FORMAT_UNSIGNED_BC3),
+        (Block::Bc4, CU_AD_FORMAT_BC4_UNORM, CU_RES_VIEW_FORMAT_UNSIGNED_BC4),
+        (Block::Bc4Signed, CU_AD_FORMAT_BC4_SNORM, CU_RES_VIEW_FORMAT_SIGNED_BC4),
+        (Block::Bc5, CU_AD_FORMAT_BC5_UNORM, CU_RES_VIEW_FORMAT_UNSIGNED_BC5),
+        (Block::Bc5Signed, CU_AD_FORMAT_BC5_SNORM, CU_RES_VIEW_FORMAT_SIGNED_BC5),
+        (Block::Bc6h, CU_AD_FORMAT_BC6H_UF16, CU_RES_VIEW_FORMAT_UNSIGNED_BC6H),
+        (Block::Bc6hSigned, CU_AD_FORMAT_BC6H_SF16, CU_RES_VIEW_FORMAT_SIGNED_BC6H),
+        (Block::Bc7, CU_AD_FORMAT_BC7_UNORM, CU_RES_VIEW_FORMAT_UNSIGNED_BC7),
+    ]
+};
+
+/// The hardware has one BC1, which comes first.
+pub(super) fn block_formats(block: Block) -> (sys::CUarray_format, sys::CUresourceViewFormat) {
+    let row = BLOCK_FORMATS.iter().find(|row| row.0 == block).unwrap_or(&BLOCK_FORMATS[0]);
+    (row.1, row.2)
+}
 
 /// What the driver knows of one, two and four channels.
 pub(super) const CHANNELS: [Channels; 3] = [Channels::Grey, Channels::Rg, Channels::Rgba];
@@ -130,7 +155,10 @@ impl Sampling {
         );
         if self.read_mode == ReadMode::Integer {
             let is_float = matches!(format.encoding(), Encoding::F16 | Encoding::F32);
-            require!(!is_float, "{format} texels cannot be read as integers");
+            require!(
+                !is_float && format.block().is_none(),
+                "{format} texels cannot be read as integers"
+            );
             require!(
                 !(self.blend_texels || self.blend_levels || self.srgb),
                 "texels read as integers cannot be blended or decoded from sRGB"
@@ -209,8 +237,8 @@ impl View {
         }
         let (from, to) = (desc.format, self.format);
         require!(
-            from.texel_bytes() == to.texel_bytes(),
-            "{from} cannot be viewed as {to}, which has another size"
+            from.unit_bytes() == to.unit_bytes() && from.block() == to.block(),
+            "{from} cannot be viewed as {to}, which has another size or compression"
         );
         Ok(())
     }
@@ -222,7 +250,10 @@ impl View {
             .find(|row| row.0 == self.format.encoding())
             .unwrap_or(&VIEW_FORMATS[0]);
         sys::CUDA_RESOURCE_VIEW_DESC {
-            format: row.1[self.format.channels().count() / 2],
+            format: self
+                .format
+                .block()
+                .map_or(row.1[self.format.channels().count() / 2], |block| block_formats(block).1),
             width: desc.extent.width as usize,
             height: desc.extent.height as usize,
             depth: if desc.shape == Shape::Flat { 0 } else { desc.extent.depth as usize },
@@ -241,8 +272,12 @@ impl View {
                 *encoding,
             ))
         });
+        let compressed = BLOCK_FORMATS
+            .iter()
+            .find(|row| row.2 == raw.format)
+            .map(|row| Format::compressed(row.0));
         Ok(Self {
-            format: format.ok_or_else(|| {
+            format: format.or(compressed).ok_or_else(|| {
                 Error::Unsupported(format!("the view's format is {:?}", raw.format))
             })?,
             levels: raw.firstMipmapLevel..raw.lastMipmapLevel + 1,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use cudarc::driver::sys::{self, CUarray_format::*};
 
 use super::context::driver;
-use super::sampling::CHANNELS;
+use super::sampling::{BLOCK_FORMATS, CHANNELS};
 use super::{Array, Sampling, View};
 use crate::Result;
 use crate::texture::{Encoding, Format, TextureDesc};
@@ -123,7 +123,11 @@ impl TextureObject {
             CU_AD_FORMAT_HALF => Encoding::F16,
             _ => Encoding::F32,
         };
-        let format = Format::new(CHANNELS[raw.NumChannels.min(4) as usize / 2], encoding);
+        let plain = Format::new(CHANNELS[raw.NumChannels.min(4) as usize / 2], encoding);
+        let format = BLOCK_FORMATS
+            .iter()
+            .find(|row| row.1 == raw.Format)
+            .map_or(plain, |row| Format::compressed(row.0));
         let flat = TextureDesc::new(raw.Width as u32, raw.Height as u32, format);
         let desc = match raw.Depth as u32 {
             0 => flat,

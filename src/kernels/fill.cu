@@ -2,8 +2,8 @@
 
 struct Copy {
     const char* from;
-    unsigned int surface, pitch;
-    unsigned short layer, left, width, height;  // `left` and `width` are in bytes
+    unsigned int surface;
+    unsigned short pitch, top, layer, left, width, height;  // `left` and `width` are in bytes
 };
 
 struct Copies {
@@ -22,7 +22,7 @@ static __device__ void copy_quarter(const Copy& copy, unsigned int quarter) {
         }
 #pragma unroll
         for (unsigned int n = 0, i = first; n < 4; n++, i += 256) {
-            if (i < count) surf2DLayeredwrite(words[n], copy.surface, copy.left + i % across * sizeof(Word), i / across, copy.layer);
+            if (i < count) surf2DLayeredwrite(words[n], copy.surface, copy.left + i % across * sizeof(Word), copy.top + i / across, copy.layer);
         }
     }
 }

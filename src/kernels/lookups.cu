@@ -20,7 +20,7 @@ struct Sample {
 static __device__ unsigned int shape_of(const Textures& textures, TextureId id) {
     detail::Record record;
     detail::find_record(textures, id, record);
-    return record.shape();
+    return record.shape() == detail::UDIM_SET ? detail::FLAT : record.shape();
 }
 
 extern "C" __global__ void sample_lookups(Textures textures, TextureId id, const Lookup* lookups, Sample* samples,

@@ -64,7 +64,9 @@ pub(crate) struct Job<T> {
 }
 
 pub(crate) struct Done<T> {
-    pub job: Job<T>,
+    pub ticket: T,
+    pub pieces: Vec<Piece>,
+    is_slow: bool,
     pub result: Result<Arc<Staging>>,
 }
 
@@ -144,9 +146,14 @@ impl<T: Send + 'static> Loader<T> {
                     });
                     let result = result.map(|()| Arc::new(staging));
                     note_open(&open, &job.pyramid);
+                    let Job { ticket, pyramid, pieces, is_slow, .. } = job;
                     // Nobody listens once the loader is dropped.
-                    let _ = finished.send(Done { job, result });
+
+                    let _ = finished.send(Done { ticket, pieces, is_slow, result });
                     wake();
+                    // It may be the last of a caller's source, whose end can be slow, or panic.
+                    let _ =
+                        std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| drop(pyramid)));
                 }
             })
         };
@@ -198,7 +205,7 @@ impl<T: Send + 'static> Loader<T> {
     pub fn take_done(&mut self) -> Option<Done<T>> {
         let done = self.done.try_recv().ok()?;
         self.running -= 1;
-        self.running_slow -= usize::from(done.job.is_slow);
+        self.running_slow -= usize::from(done.is_slow);
         Some(done)
     }
 }

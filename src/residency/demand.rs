@@ -100,7 +100,7 @@ impl Residency {
         match entry {
             Some(Entry { state: State::Resident(_), .. }) => self.recency.touch(class, tile, frame),
             Some(Entry { state: State::Failed, .. }) if why == Why::Asked => {
-                self.failed = Some(frame)
+                self.note_failure(tile.slot())
             }
             Some(entry)
                 if why != Why::Used && entry.state != State::Failed && entry.asked != frame =>
@@ -122,6 +122,7 @@ impl Residency {
             repeats: 0,
             first_asked: now.as_micros() as u64,
             for_host: false,
+            is_requested: false,
 
             is_predicted: false,
             pins: 0,
@@ -188,17 +189,22 @@ impl Residency {
 
     /// Loads tiles, and keeps them at least until a frame has been able to read them.
     pub fn request(&mut self, tiles: &[Tile], now: Duration) {
-        let (begun, completed, queued) = (self.begun, self.completed, self.wants.host.len());
+        self.want_for_host(tiles, true, now);
+    }
+
+    fn want_for_host(&mut self, tiles: &[Tile], is_request: bool, now: Duration) {
+        let (begun, queued) = (self.begun, self.wants.host.len());
         for &tile in tiles {
             self.texture_mut(tile.slot()).into_iter().for_each(|texture| texture.last_used = begun);
             let Some(entry) = self.enter(tile, now) else { continue };
             let is_new = !std::mem::replace(&mut entry.for_host, true);
+            entry.is_requested |= is_request;
             match entry.state {
                 State::Resident(_) => {
                     entry.held_for = begun + 1;
                     self.recency.touch(self.class(tile), tile, begun);
                 }
-                State::Failed => self.failed = Some(completed),
+                State::Failed => self.note_failure(tile.slot()),
                 State::Queued if is_new => self.wants.host.push_back(tile),
                 _ => {}
             }
@@ -217,7 +223,7 @@ impl Residency {
     /// Loads tiles and keeps them. Their texture's tail must be known, and they must fit.
     pub fn pin(&mut self, tiles: &[Tile], now: Duration) {
         self.pinned += self.pages_to_pin(tiles) as u32;
-        self.request(tiles, now);
+        self.want_for_host(tiles, false, now);
         for &tile in tiles {
             self.entry_mut(tile).into_iter().for_each(|entry| entry.pins += 1);
             self.recency.remove(self.class(tile), tile);
@@ -225,21 +231,56 @@ impl Residency {
     }
 
     pub fn unpin(&mut self, tiles: &[Tile]) {
-        (self.host_is_blocked, self.short) = (false, None);
+        self.try_again();
         for &tile in tiles {
             let Some(entry) = self.entry_mut(tile) else { continue };
             entry.pins -= 1;
             if entry.pins == 0 {
                 if matches!(entry.state, State::Resident(_)) {
-                    entry.held_for = 0;
+                    entry.held_for = if entry.is_requested { entry.held_for } else { 0 };
                     self.recency.insert(self.class(tile), tile, self.begun);
                 } else if !tile.is_tail() {
                     // The request goes with the pin, and lapses like a frame's.
-                    entry.for_host = false;
+                    entry.for_host = entry.is_requested;
                 }
                 self.pinned -= self.pages(tile);
             }
         }
+    }
+
+    /// There may be room now for what found none.
+    pub(super) fn try_again(&mut self) {
+        if let Some(newest) = self.wants.frames.front_mut().filter(|_| self.short.is_some()) {
+            newest.next = 0;
+        }
+        (self.host_is_blocked, self.short) = (false, None);
+    }
+
+    pub(super) fn note_failure(&mut self, slot: Slot) {
+        let failed = Some(self.completed);
+        self.texture_mut(slot).into_iter().for_each(|texture| texture.failed = failed);
+        self.failed = failed;
+    }
+
+    /// A texture's failures no longer count, though other textures' do.
+    pub(super) fn forgive(&mut self, slot: Slot) {
+        if self.texture_mut(slot).and_then(|texture| texture.failed.take()).is_some() {
+            self.failed = self.textures.iter().flatten().filter_map(|texture| texture.failed).max();
+        }
+    }
+
+    /// How many pages these tiles could have, beside what is pinned and the tails that are in use.
+    pub fn room_for(&self, tiles: &[Tile]) -> u32 {
+        let room = self.capacity() - self.pinned;
+        if self.pages_to_pin(tiles) + u64::from(self.tail_pages) <= room.into() {
+            return room;
+        }
+        let own: super::TileSet = tiles.iter().copied().filter(|tile| tile.is_tail()).collect();
+        let in_use = self
+            .recency
+            .tails()
+            .filter(|(frame, tail)| *frame >= self.unused_before && !own.contains(tail));
+        room.saturating_sub(in_use.map(|(_, tail)| self.pages(tail)).sum())
     }
 
     /// How often resident tiles should report in the next frame.
@@ -248,8 +289,9 @@ impl Residency {
         let is_recent =
             |frame: Option<u64>| frame.is_some_and(|frame| frame + horizon > self.completed);
         let is_full = self.pool.spare() < self.promised + self.capacity() / 4;
-        let all_are_young =
-            self.recency.oldest_tile(&Class::ALL).is_none_or(|(frame, _)| is_recent(Some(frame)));
+        // Of the tiles that should give way first: others' being idle is no help.
+        let oldest = Class::ALL.into_iter().find_map(|class| self.recency.oldest_tile(&[class]));
+        let all_are_young = oldest.is_none_or(|(frame, _)| is_recent(Some(frame)));
         let is_pressed =
             is_recent(self.short) || is_recent(self.missed) && is_full && all_are_young;
         if is_pressed { 1 } else { RELAXED_PERIOD }

@@ -17,8 +17,10 @@ pub(super) enum Claim {
     Nothing,
     /// Tiles in use on finer levels than this, which then fall back on it.
     FinerThan(u32),
-    /// Any tile that is not pinned.
+    /// Any tile that is not pinned, and has had its frame.
     Anything,
+    /// Any tile that is not pinned.
+    Everything,
 }
 
 impl Residency {
@@ -57,7 +59,8 @@ impl Residency {
 
     fn used_victim(&mut self, claim: Claim) -> Option<Tile> {
         let has_had_its_frame = |&(_, tile): &Aged| {
-            self.entry(tile).is_some_and(|entry| entry.held_for <= self.completed)
+            claim == Claim::Everything
+                || self.entry(tile).is_some_and(|entry| entry.held_for <= self.completed)
         };
         let candidates = self.recency.oldest_by_level(&Class::ALL).filter(has_had_its_frame);
         let (_, victim) = match claim {
@@ -65,9 +68,13 @@ impl Residency {
             Claim::FinerThan(level) => candidates
                 .min_by_key(|(_, tile)| tile.level())
                 .filter(|(_, tile)| tile.level() < level),
-            Claim::Anything => candidates.min_by_key(|&(frame, _)| frame),
+            Claim::Anything | Claim::Everything => {
+                candidates.min_by_key(|&(frame, _)| frame).or_else(|| {
+                    self.recency.oldest_tail().filter(|&(frame, _)| frame < self.unused_before)
+                })
+            }
         }?;
-        if claim != Claim::Anything {
+        if matches!(claim, Claim::FinerThan(_)) {
             self.short = Some(self.completed);
         }
         Some(victim)

@@ -85,6 +85,8 @@ struct Entry {
     /// The host asked for it, so the request does not lapse.
     for_host: bool,
 
+    /// Other than by a pin, so that it outlasts one.
+    is_requested: bool,
     /// It is wanted because a view is heading for it.
     is_predicted: bool,
     pins: u32,
@@ -119,10 +121,12 @@ struct Texture {
     needed: FxHashMap<Tile, (u64, u64)>,
     /// How many entries have pages, or have been promised them.
     holding: u32,
-    /// How many are loading.
+    /// How many are loading, but for those that may take a pass over the source.
     loading: u32,
     /// Wanted before the array was open.
     parked: Vec<Tile>,
+    /// The last frame that asked for a failed tile of it.
+    failed: Option<u64>,
     counts: Counts,
 }
 
@@ -231,6 +235,7 @@ impl Residency {
             holding: 0,
             loading: 0,
             parked: Vec::new(),
+            failed: None,
             counts: Counts::default(),
         });
     }
@@ -238,16 +243,17 @@ impl Residency {
     pub fn remove(&mut self, slot: Slot) {
         self.tiles_of(slot, |_| true).into_iter().for_each(|tile| self.forget(tile));
         self.close(slot);
+        self.forgive(slot);
         self.opens.retain(|&other| other != slot);
         self.wants.behind_own_load.remove(&slot);
         self.textures[slot.index()] = None;
-        (self.opens_blocked, self.host_is_blocked) = (None, false);
-        (self.short, self.failed) = (None, None);
+        self.opens_blocked = None;
+        self.try_again();
     }
 
     /// Drops whatever shows `region` of level 0. What the host asked for is loaded again.
     pub fn invalidate(&mut self, slot: Slot, region: Region) {
-        self.failed = None;
+        self.forgive(slot);
         let Some(texture) = self.texture_mut(slot) else { return };
         if texture.array == Array::Failed {
             texture.array = Array::Closed;
@@ -282,7 +288,9 @@ impl Residency {
     /// Moves the limits. Tiles in the slabs that must go are evicted; tails and pins come back.
     pub fn resize(&mut self, blocks: u32, array_room: u64) {
         (self.array_room, self.opens_blocked, self.host_is_blocked) = (array_room, None, false);
-        self.short = self.short.filter(|_| blocks <= self.pool.limit());
+        if blocks > self.pool.limit() {
+            self.try_again();
+        }
         self.limit_slabs(blocks);
         self.commit_if_pooled();
         self.shed_arrays();
@@ -403,6 +411,16 @@ impl Residency {
         matches!(self.state(tile), Some(State::Resident(_)))
     }
 
+    /// Whether every pinned tile is resident, or never will be.
+    pub fn has_all_pins(&self) -> bool {
+        let mut entries =
+            self.textures.iter().flatten().flat_map(|texture| texture.entries.values());
+        self.pinned == 0
+            || entries.all(|entry| {
+                entry.pins == 0 || matches!(entry.state, State::Resident(_) | State::Failed)
+            })
+    }
+
     pub fn has_failed(&self, tile: Tile) -> bool {
         self.state(tile) == Some(&State::Failed)
     }
@@ -459,6 +477,7 @@ impl Residency {
     /// The one place where an entry changes state, so that all tallies follow. Returns the old one.
     fn transition(&mut self, tile: Tile, new: State) -> Option<State> {
         let texture = self.textures.get_mut(tile.slot().index())?.as_mut()?;
+        let is_quick = !texture.grain(tile).is_slow;
         let (pages, entry) = (texture.layout.pages(tile), texture.entries.get_mut(&tile)?);
         let old = std::mem::replace(&mut entry.state, new);
         for (state, sign) in [(&old, -1), (&entry.state, 1)] {
@@ -468,7 +487,7 @@ impl Residency {
             match state {
                 State::Loading(_) => {
                     add(&mut self.promised, pages);
-                    add(&mut texture.loading, 1);
+                    add(&mut texture.loading, is_quick.into());
                 }
                 State::Filling(..) => add(&mut self.filling, pages),
                 State::Resident(_) => {
@@ -527,8 +546,13 @@ impl Residency {
                 && !matches!(entry.state, State::Resident(_) if entry.held_for <= completed)
         {
             (entry.failures, entry.for_host) = (0, true);
+            let is_pinned = entry.pins > 0;
             self.strip(tile);
-            self.wants.host.push_back(tile);
+            if is_pinned {
+                self.wants.host.push_front(tile)
+            } else {
+                self.wants.host.push_back(tile)
+            }
         } else {
             self.forget(tile);
         }

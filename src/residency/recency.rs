@@ -105,6 +105,10 @@ impl Recency {
         self.oldest_by_level(classes).min_by_key(|&(frame, _)| frame)
     }
 
+    pub fn tails(&self) -> impl Iterator<Item = Aged> {
+        self.tails.iter().map(|(&tile, &frame)| (frame, tile))
+    }
+
     pub fn oldest_tail(&self) -> Option<Aged> {
         oldest(&self.tails)
     }

@@ -108,6 +108,7 @@ impl Residency {
         let is_eager = !texture.hints.intersects(Hints::RANDOM | Hints::HOST_ONLY);
         let is_taken = texture.hints.contains(Hints::SINGLE_THREADED)
             && texture.loading > 0
+            && !texture.grain(tile).is_slow
             && first.is_none_or(|first| first.slot() != tile.slot());
         let is_worthwhile = entry.for_host
             || entry.is_predicted
@@ -187,6 +188,7 @@ impl Residency {
         // A tile that was just evicted displaces no other, or they would take turns for ever.
         let may_displace = self.unused_before == self.completed && !self.recency.is_ghost(tile);
         match () {
+            () if entry.pins > 0 => Claim::Everything,
             () if entry.for_host => Claim::Anything,
             () if entry.is_predicted && entry.why == Why::Ancestor => Claim::Nothing,
             () if is_current && (tile.is_tail() || may_displace) => Claim::FinerThan(tile.level()),
@@ -259,7 +261,7 @@ impl Residency {
 
     fn give_up(&mut self, tile: Tile) {
         if self.entry(tile).is_some_and(|entry| entry.for_host || entry.why == Why::Asked) {
-            self.failed = Some(self.completed);
+            self.note_failure(tile.slot());
         }
         self.transition(tile, State::Failed);
         self.count(tile.slot(), |counts| counts.failures += 1);
@@ -317,6 +319,7 @@ impl Residency {
                 _ => continue,
             };
             entry.held_for = begun + 1;
+            entry.is_requested &= entry.pins > 0;
             let latency = now.saturating_sub(Duration::from_micros(entry.first_asked));
             if entry.pins == 0 {
                 self.recency.insert(self.class(tile), tile, begun);

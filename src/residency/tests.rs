@@ -185,6 +185,7 @@ impl World {
         let slot = load.tiles[0].slot();
         assert!(
             !self.hints[slot.index()].contains(Hints::SINGLE_THREADED)
+                || load.is_slow
                 || self.loading.iter().all(|other| other.tiles[0].slot() != slot)
         );
         self.order.extend(&load.tiles);

@@ -12,7 +12,7 @@ use parking_lot::{Condvar, Mutex};
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use super::spill::{Spill, Spilled};
-use crate::texture::{Region, blit};
+use crate::texture::{Format, Region};
 use crate::{Error, Result};
 
 /// Roughly what the bookkeeping of one tile takes.
@@ -53,10 +53,15 @@ pub(super) enum Texels {
 }
 
 impl Texels {
-    pub fn blit(&self, size: usize, from: Region, to: Region, dst: &mut [u8]) -> Result<()> {
+    pub fn blit(&self, format: Format, from: Region, to: Region, dst: &mut [u8]) -> Result<()> {
         match self {
-            Self::Memory(texels) => blit(size, from, texels, to, dst),
-            Self::Spilled(spilled) => spilled.blit(size, from, to, dst)?,
+            Self::Memory(texels) => format.blit(from, texels, to, dst),
+            Self::Spilled(spilled) => spilled.blit(
+                format.unit_bytes(),
+                format.in_units(from),
+                format.in_units(to),
+                dst,
+            )?,
         }
         Ok(())
     }
@@ -144,13 +149,14 @@ impl TileCache {
         self.state.lock().find(key)
     }
 
-    /// The cached tile, or else the one that `make` writes. `make` must not unwind.
+    /// The cached tile, or else the one that `make` writes, `step` bytes at a time and in order.
+    /// `make` must not unwind.
     pub(super) fn get_or_make(
         &self,
         key: Key,
-        bytes: u64,
+        (bytes, step): (u64, u64),
         is_cancelled: impl Fn() -> bool,
-        make: impl FnOnce(&mut [u8]) -> Result<()>,
+        mut make: impl FnMut(&mut [u8]) -> Result<()>,
     ) -> Result<Texels> {
         let mut state = self.state.lock();
         loop {
@@ -173,11 +179,11 @@ impl TileCache {
         let spare = if is_large { None } else { state.trim(self.budget - bytes - ENTRY_BYTES) };
         drop(state);
         let result = if is_large {
-            self.make_spilled(bytes, make)
+            self.make_spilled(bytes, step, make)
         } else {
             let spare = spare.filter(|spare| spare.len() as u64 == bytes);
             spare.map_or_else(|| super::zeroed(bytes), Ok).and_then(|mut texels| {
-                make(&mut texels)?;
+                texels.chunks_mut(step as usize).try_for_each(&mut make)?;
                 Ok(Texels::Memory(texels.into()))
             })
         };
@@ -211,16 +217,21 @@ impl TileCache {
     fn make_spilled(
         &self,
         bytes: u64,
-        make: impl FnOnce(&mut [u8]) -> Result<()>,
+        step: u64,
+        mut make: impl FnMut(&mut [u8]) -> Result<()>,
     ) -> Result<Texels> {
         let mut spill = self.spill.lock();
         let spill = match &mut *spill {
             Some(spill) => spill,
             none => none.insert(Spill::new()?),
         };
-        let mut texels = super::zeroed(bytes)?;
-        make(&mut texels)?;
-        Ok(Texels::Spilled(spill.store(&texels)?.into()))
+        let (mut texels, spilled) = (super::zeroed(step)?, spill.reserve(bytes));
+        for offset in (0..bytes).step_by(step as usize) {
+            let part = &mut texels[..step.min(bytes - offset) as usize];
+            make(part)?;
+            spilled.write(offset, part)?;
+        }
+        Ok(Texels::Spilled(spilled.into()))
     }
 
     /// Drops the tiles that are `stale`, and those among the ones being made.

@@ -1,7 +1,7 @@
 //! A file that is read by position, and is only held open between a read and a release.
 
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -9,6 +9,7 @@ use std::time::SystemTime;
 
 use parking_lot::Mutex;
 
+use super::ByteSource;
 use crate::{Error, Hints, Result};
 
 /// Reads that pass the cache must start and end on a multiple of this, in the file and in memory.
@@ -41,18 +42,6 @@ impl LazyFile {
         })
     }
 
-    pub fn path(&self) -> &Path {
-        &self.name
-    }
-
-    pub fn len(&self) -> u64 {
-        self.len
-    }
-
-    pub fn error(&self, reason: impl ToString) -> Error {
-        Error::file(&self.name, reason)
-    }
-
     /// A new handle. Offsets and sizes read earlier would be wrong in a file that has changed.
     fn open(&self) -> Result<File> {
         let io = |error| Error::io(&self.name, error);
@@ -61,15 +50,21 @@ impl LazyFile {
         let file = uncached.flatten().map_or_else(|| File::open(&self.absolute), Ok).map_err(io)?;
         let metadata = file.metadata().map_err(io)?;
         if (metadata.len(), metadata.modified().ok()) != (self.len, self.modified) {
-            return Err(self.error("the file has changed since it was opened; open it again"));
+            return Err(Error::file(
+                &self.name,
+                "the file has changed since it was opened; open it again",
+            ));
         }
         Ok(file)
     }
+}
 
-    pub fn read(&self, offset: u64, len: u64) -> Result<Vec<u8>> {
-        if offset.checked_add(len).is_none_or(|end| end > self.len) {
-            return Err(self.error(format!("truncated: {len} bytes at {offset} are past its end")));
-        }
+impl ByteSource for LazyFile {
+    fn size(&self) -> u64 {
+        self.len
+    }
+
+    fn read_at(&self, offset: u64, out: &mut [u8]) -> Result<()> {
         let file = {
             let mut handle = self.handle.lock();
             match &*handle {
@@ -79,65 +74,29 @@ impl LazyFile {
         };
         let io = |error| Error::io(&self.name, error);
         if !self.is_uncached.load(Relaxed) {
-            let mut bytes = super::zeroed(len)?;
-            return read_at(&file, offset, &mut bytes).map(|()| bytes).map_err(io);
+            return read_at(&file, offset, out).map_err(io);
         }
         let (lead, mut bytes) =
-            (offset as usize % SECTOR, super::zeroed::<u8>(len + 3 * SECTOR as u64)?);
-        let (start, needed) = (bytes.as_ptr().align_offset(SECTOR), lead + len as usize);
+            (offset as usize % SECTOR, super::zeroed::<u8>((out.len() + 3 * SECTOR) as u64)?);
+        let (start, needed) = (bytes.as_ptr().align_offset(SECTOR), lead + out.len());
         let sectors = &mut bytes[start..][..needed.next_multiple_of(SECTOR)];
         until_done(needed, |done| {
             read_some(&file, offset - lead as u64 + done as u64, &mut sectors[done..])
         })
         .map_err(io)?;
-        bytes.truncate(start + needed);
-        bytes.drain(..start + lead);
-        Ok(bytes)
+        out.copy_from_slice(&sectors[lead..needed]);
+        Ok(())
     }
 
-    /// For decoders that want a stream.
-    pub fn reader(&self) -> io::BufReader<Reader<'_>> {
-        io::BufReader::with_capacity(64 << 10, Reader { file: self, position: 0 })
-    }
-
-    pub fn advise(&self, hints: Hints) {
+    fn advise(&self, hints: Hints) {
         // Never back: a read in progress may have the handle, and not know to align itself.
         if hints.contains(Hints::UNCACHED_READS) && !self.is_uncached.swap(true, Relaxed) {
             self.release();
         }
     }
 
-    pub fn release(&self) {
+    fn release(&self) {
         *self.handle.lock() = None;
-    }
-}
-
-pub(crate) struct Reader<'a> {
-    file: &'a LazyFile,
-    position: u64,
-}
-
-impl Read for Reader<'_> {
-    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        let len = self.file.len.saturating_sub(self.position).min(out.len().min(1 << 20) as u64);
-        if len > 0 {
-            let bytes = self.file.read(self.position, len).map_err(io::Error::other)?;
-            out[..bytes.len()].copy_from_slice(&bytes);
-        }
-        self.position += len;
-        Ok(len as usize)
-    }
-}
-
-impl Seek for Reader<'_> {
-    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
-        let position = match to {
-            SeekFrom::Start(offset) => Some(offset),
-            SeekFrom::End(offset) => self.file.len.checked_add_signed(offset),
-            SeekFrom::Current(offset) => self.position.checked_add_signed(offset),
-        };
-        self.position = position.ok_or(io::ErrorKind::InvalidInput)?;
-        Ok(self.position)
     }
 }
 

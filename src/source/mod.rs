@@ -1,28 +1,44 @@
 //! Where texels come from: the [`TileSource`] trait, the file readers, and the adapter that gives
 //! any source the engine's tiles and a full chain of levels.
 
+mod adapt;
+mod bytes;
 mod cache;
 mod file;
-mod open;
-mod picture;
+pub(crate) mod formats;
+mod info;
+mod metadata;
+mod options;
 mod procedural;
 mod pyramid;
+#[cfg(feature = "remote")]
+mod remote;
 pub(crate) mod resample;
 mod spill;
 mod terrain;
-pub(crate) mod tiff;
+pub(crate) mod udim;
 
 use std::sync::Arc;
 
+pub(crate) use adapt::{Relabelled, decompressed};
+pub use bytes::ByteSource;
+pub(crate) use bytes::Input;
 pub(crate) use cache::TileCache;
-pub use open::{OpenOptions, open};
+pub(crate) use file::LazyFile;
+pub use info::{SourceInfo, StoredLevel};
+pub use metadata::{Metadata, PixelSize, Window};
+pub use options::OpenOptions;
 pub use procedural::Procedural;
 pub(crate) use pyramid::{Pyramid, Reading};
+#[cfg(feature = "remote")]
+pub use remote::Remote;
 pub use terrain::terrain;
 
 use crate::Result;
-use crate::error::require;
-use crate::texture::{Extent, Hints, Region, Shape, TextureDesc};
+use crate::texture::{Hints, Region};
+
+/// Whatever a source has fetched ahead, which it may count on until this is dropped.
+pub type Prefetched = Box<dyn Send>;
 
 /// Anything that can produce the texels of a texture.
 ///
@@ -55,8 +71,20 @@ pub trait TileSource: Send + Sync {
     /// Writes `region` of the stored level `level` to all of `out`: tightly packed, row by row.
     ///
     /// `level` indexes [`SourceInfo::stored_levels`]. If that level is tiled, `region` is exactly
-    /// one tile, clipped to the level. `out` has no particular alignment and is not cleared.
+    /// one tile, clipped to the level. In a compressed format, `region` starts at the corner of a
+    /// block, and `out` takes rows of blocks. `out` has no particular alignment and is not cleared.
     fn read(&self, level: u32, region: Region, out: &mut [u8]) -> Result<()>;
+
+    /// What its file says about it.
+    fn metadata(&self) -> Metadata {
+        Metadata::default()
+    }
+
+    /// Says that these tiles of a stored level are about to be read, one after another. A source
+    /// whose reads cost a round trip can fetch them together.
+    fn prefetch(&self, _level: u32, _tiles: &[Region]) -> Option<Prefetched> {
+        None
+    }
 
     /// Tells of the hints of a texture that is being added with this source, before it reads.
     fn advise(&self, _hints: Hints) {}
@@ -75,114 +103,20 @@ impl<S: TileSource + ?Sized> TileSource for Arc<S> {
         S::read(self, level, region, out)
     }
 
+    fn metadata(&self) -> Metadata {
+        S::metadata(self)
+    }
+
+    fn prefetch(&self, level: u32, tiles: &[Region]) -> Option<Prefetched> {
+        S::prefetch(self, level, tiles)
+    }
+
     fn advise(&self, hints: Hints) {
         S::advise(self, hints);
     }
 
     fn release(&self) {
         S::release(self);
-    }
-}
-
-/// One level as a source stores it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct StoredLevel {
-    /// Its size, which need not be a power-of-two fraction of level 0's.
-    pub extent: Extent,
-    /// The unit in which it is decoded, or `None` if any region is as cheap as any other.
-    pub tile: Option<Extent>,
-}
-
-impl StoredLevel {
-    /// A level of this size, in tiles or not.
-    pub const fn new(extent: Extent, tile: Option<Extent>) -> Self {
-        Self { extent, tile }
-    }
-}
-
-/// The texture that a source describes, and the levels of it that the source stores.
-///
-/// The engine makes the other levels from the nearest stored one.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct SourceInfo {
-    desc: TextureDesc,
-    levels: Vec<StoredLevel>,
-}
-
-impl SourceInfo {
-    /// The most that a stored tile, or an untiled picture, may decode to.
-    pub const MAX_TILE_BYTES: u64 = 16 << 30;
-
-    /// A source that has level 0 only, and can read any region of it.
-    pub fn new(desc: TextureDesc) -> Self {
-        Self { desc, levels: vec![StoredLevel::new(desc.extent, None)] }
-    }
-
-    /// A source that can read any region of every level.
-    pub fn mipmapped(desc: TextureDesc) -> Self {
-        let level = |level| StoredLevel::new(desc.level_extent(level), None);
-        Self::with_levels(desc, (0..desc.levels()).map(level))
-    }
-
-    /// A source that stores these levels, from level 0 to its coarsest.
-    pub fn with_levels(desc: TextureDesc, levels: impl IntoIterator<Item = StoredLevel>) -> Self {
-        Self { desc, levels: levels.into_iter().collect() }
-    }
-
-    /// Says that every stored level is decoded in tiles of this size, which the engine then caches.
-    pub fn tiled(mut self, tile: Extent) -> Self {
-        self.levels.iter_mut().for_each(|level| level.tile = Some(tile));
-        self
-    }
-
-    /// The texture.
-    pub fn desc(&self) -> TextureDesc {
-        self.desc
-    }
-
-    /// The levels that the source stores, finest first.
-    pub fn stored_levels(&self) -> &[StoredLevel] {
-        &self.levels
-    }
-
-    pub(crate) fn validate(&self) -> Result<()> {
-        self.desc.validate()?;
-        let mut finer = self.desc.extent;
-        require!(
-            self.levels.first().is_some_and(|level| level.extent == finer),
-            "a source's first stored level must have the texture's size, {finer}"
-        );
-        for (index, &StoredLevel { extent, tile }) in self.levels.iter().enumerate() {
-            require!(
-                Region::from(extent).is_within(finer)
-                    && (self.desc.shape == Shape::Volume || extent.depth == finer.depth),
-                "stored level {index}, of {extent}, cannot follow one of {finer}"
-            );
-            if let Some(tile) = tile {
-                let bytes =
-                    self.desc.format.bytes_for(Region::of_tile([0; 3], tile, extent).extent());
-                require!(
-                    (1..=Self::MAX_TILE_BYTES).contains(&bytes),
-                    "stored level {index} has tiles of {tile}, which are empty or over 16 GiB"
-                );
-            }
-            finer = extent;
-        }
-        Ok(())
-    }
-
-    /// Checks the arguments of a read, for this crate's own sources, which anyone can call.
-    fn check_read(&self, level: u32, region: Region, out: &[u8]) -> Result<()> {
-        let sound = self.levels.get(level as usize).is_some_and(|&StoredLevel { extent, tile }| {
-            let is_tile =
-                |tile| Region::of_tile(region.in_tiles(tile).start(), tile, extent) == region;
-            region.is_within(extent) && tile.is_none_or(is_tile)
-        });
-        require!(sound, "{region} is not a tile or region of stored level {level}");
-        let (len, bytes) = (out.len(), self.desc.format.bytes_for(region.extent()));
-        require!(len as u64 == bytes, "{region} takes {bytes} bytes, not {len}");
-        Ok(())
     }
 }
 

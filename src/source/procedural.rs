@@ -34,9 +34,13 @@ impl<F: Fn(u32, [u32; 3]) -> [f32; 4] + Send + Sync> TileSource for Procedural<F
     fn read(&self, level: u32, region: Region, out: &mut [u8]) -> Result<()> {
         self.info.check_read(level, region, out)?;
         let format = self.info.desc.format;
+        crate::error::require!(
+            format.block().is_none(),
+            "a procedural source cannot make {format} blocks"
+        );
         let (channels, width) = (format.channels(), region.width as usize);
         let mut values = vec![0.0; width * channels.count()];
-        for ([_, y, z], row) in region.rows().zip(out.chunks_mut(width * format.texel_bytes())) {
+        for ([_, y, z], row) in region.rows().zip(out.chunks_mut(width * format.unit_bytes())) {
             for (x, texel) in (region.x..).zip(values.chunks_exact_mut(channels.count())) {
                 let color = channels.select((self.color)(level, [x, y, z]));
                 texel.iter_mut().zip(color).for_each(|(stored, value)| *stored = value);

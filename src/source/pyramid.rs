@@ -7,12 +7,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use parking_lot::Mutex;
+use parking_lot::FairMutex;
 
 use super::cache::{Key, LARGE_BYTES, Plane, TileCache};
 use super::resample::{Patch, resample};
-use super::{SourceInfo, TileSource, zeroed};
-use crate::texture::{Extent, Hints, Layout, Region, TextureDesc, blit};
+use super::{Prefetched, SourceInfo, TileSource, zeroed};
+use crate::texture::{Extent, Hints, Layout, Region, TextureDesc};
 use crate::{Error, Result};
 
 /// A load that must read more than this to make its tile can take a long time.
@@ -25,8 +25,8 @@ pub(crate) struct Pyramid {
     /// Tells this pyramid's tiles from others in the cache.
     pub serial: u64,
     pub hints: Hints,
-    /// Held across calls of a source that takes one at a time.
-    turn: Mutex<()>,
+    /// Held across calls of a source that takes one at a time. Its successor in the texture shares it.
+    pub turn: Arc<FairMutex<()>>,
     has_cached: AtomicBool,
 }
 
@@ -48,7 +48,7 @@ impl Pyramid {
         let mut info = source.info();
         info.validate()?;
         source.advise(hints);
-        if hints.contains(Hints::HOST_ONLY) {
+        if hints.intersects(Hints::HOST_ONLY | Hints::REUSABLE) {
             // Only tiles can be cached.
             let tile = Layout::square_tile(&info.desc);
             info.levels.iter_mut().for_each(|level| level.tile = level.tile.or(Some(tile)));
@@ -59,7 +59,7 @@ impl Pyramid {
             cache,
             serial,
             hints,
-            turn: Mutex::default(),
+            turn: Arc::default(),
             has_cached: false.into(),
         })
     }
@@ -81,10 +81,15 @@ impl Pyramid {
         });
     }
 
-    fn call(&self, call: impl FnOnce() -> Result<()>) -> Result<()> {
+    fn call<T>(&self, call: impl FnOnce() -> Result<T>) -> Result<T> {
         let _turn = self.hints.contains(Hints::SINGLE_THREADED).then(|| self.turn.lock());
         catch_unwind(AssertUnwindSafe(call))
             .unwrap_or_else(|_| Err(Error::other("the source panicked")))
+    }
+
+    /// For a caller that goes through level 0 from top to bottom, which needs no pass of its own.
+    pub fn will_read_in_order(&mut self) -> bool {
+        std::mem::take(&mut self.info.levels[0].is_in_order)
     }
 
     /// The unit in which a level is decoded or made, if it has one.
@@ -121,6 +126,15 @@ impl Pyramid {
         let keep =
             reading.keep || is_basis || self.hints.intersects(Hints::REUSABLE | Hints::HOST_ONLY);
         self.read_plane(self.plane(level), parts, keep, reading)
+    }
+
+    /// The same for level 0, when no other level will be asked for.
+    pub fn read_stored(
+        &self,
+        parts: &mut [(Region, &mut [u8])],
+        reading: &mut Reading,
+    ) -> Result<()> {
+        self.read_plane(Plane::Stored(0), parts, false, reading)
     }
 
     /// Forgets what was decoded or made from `region` of level 0.
@@ -166,9 +180,17 @@ impl Pyramid {
 
     fn tile(&self, plane: Plane) -> Option<Extent> {
         match plane {
+            Plane::Stored(_) if self.band(plane).is_some() => Some(self.extent(plane)),
             Plane::Stored(index) => self.info.levels[index as usize].tile,
             Plane::Made(_) => Some(Layout::square_tile(&self.info.desc)),
         }
+    }
+
+    /// If a plane must be read in order, in bands of how many rows.
+    fn band(&self, plane: Plane) -> Option<u32> {
+        let Plane::Stored(index) = plane else { return None };
+        let level = self.info.levels[index as usize];
+        level.tile.filter(|_| level.is_in_order).map(|tile| tile.height)
     }
 
     fn bytes(&self, region: Region) -> u64 {
@@ -191,44 +213,67 @@ impl Pyramid {
             parts.iter().flat_map(|part| part.0.in_tiles(tile).positions()).collect();
         indices.sort_unstable_by_key(|&[x, y, z]| [z, y, x]);
         indices.dedup();
-        let size = self.desc().format.texel_bytes();
-        for index in indices {
-            let region = Region::of_tile(index, tile, self.extent(plane));
-            let key = Key {
-                owner: self.serial,
-                plane,
-                region,
-                is_apart: self.hints.contains(Hints::LARGE),
-            };
+        let (format, is_apart) = (self.desc().format, self.hints.contains(Hints::LARGE));
+        let mut missing = Vec::new();
+        for region in
+            indices.into_iter().map(|index| Region::of_tile(index, tile, self.extent(plane)))
+        {
+            match self.cache.find(&Key { owner: self.serial, plane, region, is_apart }) {
+                Some(texels) => parts
+                    .iter_mut()
+                    .try_for_each(|(to, out)| texels.blit(format, region, *to, out))?,
+                None => missing.push(region),
+            }
+        }
+        let _prefetched = self.prefetch(plane, &missing);
+        for region in missing {
             let used: u64 = parts.iter().map(|part| self.bytes(part.0.intersect(region))).sum();
-            let bytes = self.bytes(region);
+            let (bytes, band) = (self.bytes(region), self.band(plane));
             // No hint has a whole picture, or a pass over one, repeated for each tile.
             let may_keep = !self.hints.intersects(Hints::SKIP_HOST_CACHE) || bytes > LARGE_BYTES;
-            let cached = if may_keep && (keep || used < bytes) || matches!(plane, Plane::Made(_)) {
+            if may_keep && (keep || used < bytes)
+                || band.is_some()
+                || matches!(plane, Plane::Made(_))
+            {
                 self.has_cached.store(true, Relaxed);
-                let cancelled = reading.cancelled;
-                Some(self.cache.get_or_make(
+                let (key, cancelled) =
+                    (Key { owner: self.serial, plane, region, is_apart }, reading.cancelled);
+                let mut next =
+                    Region { height: band.unwrap_or(region.height).min(region.height), ..region };
+                let sizes = (bytes, self.bytes(next));
+                let texels = self.cache.get_or_make(
                     key,
-                    bytes,
+                    sizes,
                     || cancelled.load(Relaxed),
-                    |out| self.produce(plane, region, out, reading),
-                )?)
-            } else {
-                self.cache.find(&key)
-            };
-            if let Some(texels) = cached {
-                parts.iter_mut().try_for_each(|(to, out)| texels.blit(size, region, *to, out))?;
+                    |out| {
+                        let part = next.intersect(region);
+                        next.y += next.height;
+                        match plane {
+                            // A pass that has begun goes on, or every later load would start it again.
+                            Plane::Stored(index) if part.y > region.y => {
+                                self.call(|| self.source.read(index, part, out))
+                            }
+                            _ => self.produce(plane, part, out, reading),
+                        }
+                    },
+                )?;
+                parts.iter_mut().try_for_each(|(to, out)| texels.blit(format, region, *to, out))?;
             } else if let Some((_, out)) = parts.iter_mut().find(|part| part.0 == region) {
                 self.produce(plane, region, out, reading)?;
             } else {
                 let mut scratch = std::mem::take(reading.scratch);
                 scratch.resize(bytes as usize, 0);
                 self.produce(plane, region, &mut scratch, reading)?;
-                parts.iter_mut().for_each(|(to, out)| blit(size, region, &scratch, *to, out));
+                parts.iter_mut().for_each(|(to, out)| format.blit(region, &scratch, *to, out));
                 *reading.scratch = scratch;
             }
         }
         Ok(())
+    }
+
+    fn prefetch(&self, plane: Plane, tiles: &[Region]) -> Option<Prefetched> {
+        let (Plane::Stored(index), 2..) = (plane, tiles.len()) else { return None };
+        self.call(|| Ok(self.source.prefetch(index, tiles))).ok()?
     }
 
     fn produce(

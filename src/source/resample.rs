@@ -35,7 +35,7 @@ pub(crate) fn resample(desc: &TextureDesc, src: Patch<&[u8]>, dst: Patch<&mut [u
 
 fn resample_channels<const N: usize>(desc: &TextureDesc, src: Patch<&[u8]>, dst: Patch<&mut [u8]>) {
     let (format, weighted) = (desc.format, desc.alpha == Alpha::Straight);
-    let (size, width) = (format.texel_bytes(), dst.region.width as usize);
+    let (size, width) = (format.unit_bytes(), dst.region.width as usize);
     let mut columns = Vec::new();
     for (i, x) in (dst.region.x..).take(width).enumerate() {
         let taps = taps(x, src.level.width, dst.level.width);

@@ -32,8 +32,8 @@ impl Spill {
         Ok(Arc::new(Self { file: tempfile::tempfile().map_err(error)?, used: Mutex::default() }))
     }
 
-    pub fn store(self: &Arc<Self>, texels: &[u8]) -> Result<Spilled> {
-        let (len, mut start) = (texels.len() as u64, 0);
+    pub fn reserve(self: &Arc<Self>, len: u64) -> Spilled {
+        let mut start = 0;
         let mut used = self.used.lock();
         for (&next, &end) in used.iter() {
             if next - start >= len {
@@ -42,14 +42,15 @@ impl Spill {
             start = end;
         }
         used.insert(start, start + len);
-        drop(used);
-        let spilled = Spilled { spill: self.clone(), start };
-        write_at(&self.file, start, texels).map_err(error)?;
-        Ok(spilled)
+        Spilled { spill: self.clone(), start }
     }
 }
 
 impl Spilled {
+    pub fn write(&self, offset: u64, texels: &[u8]) -> Result<()> {
+        write_at(&self.spill.file, self.start + offset, texels).map_err(error)
+    }
+
     /// Like [`blit`](crate::texture::blit), from this tile.
     pub fn blit(&self, size: usize, from: Region, to: Region, dst: &mut [u8]) -> Result<()> {
         let common = from.intersect(to);

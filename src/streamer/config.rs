@@ -102,6 +102,16 @@ impl Config {
     }
 }
 
+/// What bookkeeping must have room for.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Needs {
+    pub slots: usize,
+    /// Of all UDIM sets.
+    pub members: usize,
+    /// What the arrays of all textures would take, if all were open.
+    pub array_bytes: u64,
+}
+
 /// What the device budget goes to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Shares {
@@ -114,11 +124,15 @@ pub(super) struct Shares {
 }
 
 impl Shares {
-    /// For `slots` textures, whose arrays would take `array_bytes` if all were open.
-    pub fn new(costs: Costs, budget: u64, slots: usize, array_bytes: u64) -> Result<Self> {
+    pub fn new(
+        costs: Costs,
+        budget: u64,
+        Needs { slots, members, array_bytes }: Needs,
+    ) -> Result<Self> {
         require!(budget <= MAX_DEVICE_BUDGET, "the device budget is {budget} bytes, over 2 TiB");
         // At most a third full, so that a search rarely goes past its first cell.
-        let cells = (3 * (budget / PAGE_BYTES as u64) as u32).max(256).next_power_of_two();
+        let cells =
+            (3 * (budget / PAGE_BYTES as u64 + members as u64) as u32).max(256).next_power_of_two();
         let table = TableSize { cells, records: (slots as u32).max(64).next_power_of_two() };
         let table_bytes = costs.table_bytes(table);
         // The floor has room for the largest array that there can be.

@@ -170,9 +170,7 @@ impl Engine {
         if self.ready.is_empty() {
             self.gathering_since = Instant::now();
         }
-        while let Some(Done { job: Job { ticket: load, pieces, .. }, result }) =
-            self.loader.take_done()
-        {
+        while let Some(Done { ticket: load, pieces, result, .. }) = self.loader.take_done() {
             any = true;
             state.cancel_flags.remove(&load.id);
             match result {

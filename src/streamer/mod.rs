@@ -4,6 +4,7 @@ mod config;
 mod engine;
 mod frame;
 mod requests;
+mod sets;
 mod state;
 mod stats;
 #[cfg(test)]
@@ -16,7 +17,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 pub use config::Config;
-use config::Shares;
+use config::{Needs, Shares};
 use engine::Engine;
 pub use frame::Frame;
 pub use requests::Pinned;
@@ -30,7 +31,7 @@ use crate::source::TileCache;
 use crate::texture::{BLOCK_PAGES, Hints, PAGE_BYTES, TextureId};
 use crate::{Error, Result};
 
-/// How long shrinking waits for the frames in flight, and then for displaced tails and pins.
+/// How long shrinking waits for the frames in flight and for pins, and how long for displaced tails.
 const SHRINK_LIMIT: Duration = Duration::from_secs(60);
 const RELOAD_LIMIT: Duration = Duration::from_secs(2);
 
@@ -45,10 +46,9 @@ pub struct Streamer<B: Backend> {
     cache: Arc<TileCache>,
     /// Ids for the slots of removed textures, oldest first.
     free_ids: VecDeque<TextureId>,
-    slots: usize,
     next_serial: u64,
-    /// What the arrays of all textures would take.
-    array_bytes: u64,
+    needs: Needs,
+    sets: rustc_hash::FxHashMap<TextureId, sets::Members>,
     costs: Costs,
     hints: Hints,
     shares: Shares,
@@ -72,7 +72,7 @@ impl<B: Backend> Streamer<B> {
         let (&Config { device_budget, hints, .. }, [staging_budget, host_cache]) =
             (&config, config.host_budgets());
         let costs = backend.costs(hints)?;
-        let shares = Shares::new(costs, device_budget, 0, 0)?;
+        let shares = Shares::new(costs, device_budget, Needs::default())?;
         let (waker, wakes) = crossbeam_channel::bounded(1);
         let shared = Arc::new(Shared {
             state: State::new(shares, Residency::new(costs.slab_blocks, hints)).into(),
@@ -108,9 +108,9 @@ impl<B: Backend> Streamer<B> {
             shared,
             cache: Arc::new(TileCache::new(host_cache)),
             free_ids: VecDeque::new(),
-            slots: 0,
             next_serial: 0,
-            array_bytes: 0,
+            needs: Needs::default(),
+            sets: Default::default(),
             costs,
             hints,
             shares,
@@ -125,10 +125,10 @@ impl<B: Backend> Streamer<B> {
 
     /// Changes the device budget. It is refused if the pinned tiles would not fit.
     ///
-    /// If memory must be given back, this waits for the frames in flight, and until the tails and
-    /// pinned tiles that had to move are resident again.
+    /// If memory must be given back, this waits for the frames in flight, until every pinned tile
+    /// is resident, and up to 2 s for the tails that had to move.
     pub fn set_device_budget(&mut self, bytes: u64) -> Result<()> {
-        self.share_out(Shares::new(self.costs, bytes, self.slots, self.array_bytes)?)
+        self.share_out(Shares::new(self.costs, bytes, self.needs)?)
     }
 
     fn share_out(&mut self, shares: Shares) -> Result<()> {
@@ -142,7 +142,12 @@ impl<B: Backend> Streamer<B> {
             if needed > available {
                 return Err(Error::Budget { what: "what is pinned", needed, available });
             }
-            state.residency.resize(shares.blocks, shares.array_room.min(state.shares.array_room));
+            // Nothing may grow yet, or the engine could fill more pages than the table has cells.
+            let (blocks, array_room) = (
+                shares.blocks.min(state.shares.blocks),
+                shares.array_room.min(state.shares.array_room),
+            );
+            state.residency.resize(blocks, array_room);
             Ok(state.residency.committed_blocks() > shares.blocks
                 || state.residency.array_bytes() > shares.array_room)
         })?;
@@ -157,12 +162,17 @@ impl<B: Backend> Streamer<B> {
             self.shared.table.lock().resize(shares.table);
             Ok(())
         })?;
+        released.ok_or(Error::TimedOut("frames to end, so that memory could be given back"))?;
         if must_release {
             let is_quiet =
                 |state: &State| (state.residency.progress() != Progress::Busy).then_some(());
             self.shared.wait_for(RELOAD_LIMIT, is_quiet)?;
+            let has_pins = |state: &State| state.residency.has_all_pins().then_some(());
+            self.shared
+                .wait_for(SHRINK_LIMIT, has_pins)?
+                .ok_or(Error::TimedOut("pinned tiles to load again"))?;
         }
-        released.ok_or(Error::TimedOut("frames to end, so that memory could be given back"))
+        Ok(())
     }
 
     /// Tallies and memory use.

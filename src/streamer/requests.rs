@@ -40,18 +40,19 @@ impl Drop for Pinned {
 }
 
 /// The tiles of regions of levels, with their tails, if they fit beside what is pinned.
+/// A pin must fit beside the tails that are in use as well, since it cannot wait for them to idle.
 fn tiles_that_fit(
     state: &State,
     what: &'static str,
+    is_pin: bool,
     id: TextureId,
     regions: &[(u32, Region)],
 ) -> Result<Vec<Tile>> {
     let (layout, residency) = (state.layout(id)?, &state.residency);
     regions.iter().try_for_each(|&(level, region)| layout.desc.check_region(level, region))?;
-    let room = u64::from(residency.capacity() - residency.pinned_pages());
-    let refuse = |pages: u64| {
+    let refuse = |pages: u64, room: u32| {
         let [needed, available] =
-            [pages, room].map(|pages| pages.saturating_mul(PAGE_BYTES as u64));
+            [pages, room.into()].map(|pages| pages.saturating_mul(PAGE_BYTES as u64));
         Err(Error::Budget { what, needed, available })
     };
     // Counted before they are listed, since there could be billions.
@@ -59,13 +60,18 @@ fn tiles_that_fit(
     let count =
         tiled.map(|(_, region)| region.in_tiles(layout.tile).extent().texels()).sum::<u64>();
     if count > residency.capacity().into() {
-        return refuse(count);
+        return refuse(count, residency.room_for(&[]));
     }
     let tiles =
         regions.iter().flat_map(|&(level, region)| layout.tiles_in(id.slot(), level, region));
     let tiles = residency.with_tails(id.slot(), tiles);
-    match residency.pages_to_pin(&tiles) {
-        pages if pages > room => refuse(pages),
+    match (residency.pages_to_pin(&tiles), residency.room_for(&tiles)) {
+        (pages, room)
+            if pages > room.into() && is_pin
+                || pages > u64::from(residency.capacity() - residency.pinned_pages()) =>
+        {
+            refuse(pages, room)
+        }
         _ => Ok(tiles),
     }
 }
@@ -78,7 +84,7 @@ impl<B: Backend> Streamer<B> {
     /// loads are withdrawn when they are dropped.
     pub fn request(&mut self, id: TextureId, level: u32, region: Region) -> Result<()> {
         self.shared.edit(|state| {
-            let tiles = tiles_that_fit(state, "the region", id, &[(level, region)])?;
+            let tiles = tiles_that_fit(state, "the region", false, id, &[(level, region)])?;
             state.residency.request(&tiles, self.shared.now());
             Ok(())
         })
@@ -90,7 +96,7 @@ impl<B: Backend> Streamer<B> {
     pub fn pin(&mut self, id: TextureId, level: u32, region: Region) -> Result<Pinned> {
         self.open(id)?;
         self.shared.edit(|state| {
-            let tiles = tiles_that_fit(state, "the pin", id, &[(level, region)])?;
+            let tiles = tiles_that_fit(state, "the pin", true, id, &[(level, region)])?;
             state.residency.pin(&tiles, self.shared.now());
             let serial = state.texture(id)?.pyramid.serial;
             Ok(Pinned { shared: Arc::downgrade(&self.shared), slot: id.slot(), serial, tiles })
@@ -108,7 +114,7 @@ impl<B: Backend> Streamer<B> {
         let levels: Vec<_> =
             (0..desc.levels()).map(|level| (level, desc.level_extent(level).into())).collect();
         self.shared.edit(|state| {
-            let tiles = tiles_that_fit(state, "a texture with the hint SMALL", id, &levels)?;
+            let tiles = tiles_that_fit(state, "a texture with the hint SMALL", true, id, &levels)?;
             state.residency.pin(&tiles, self.shared.now());
             Ok(())
         })

@@ -185,6 +185,7 @@ impl State {
                 layout,
                 sampler: texture.sampler,
                 binding: texture.bound.as_ref().map(|bound| bound.0).unwrap_or_default(),
+                is_set: false,
             });
         table.set_record(slot, record);
     }

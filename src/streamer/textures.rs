@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use super::Streamer;
-use super::config::Shares;
+use super::config::{Needs, Shares};
 use super::state::{State, Texture};
 use crate::backend::{Backend, Front, Table};
 use crate::error::require;
 use crate::residency::{Counts, Grain, MAX_LOAD_TILES};
-use crate::source::Pyramid;
+use crate::source::{Pyramid, decompressed};
 use crate::texture::{Hints, Layout, Region, Sampler, Slot, TextureDesc, TextureId};
 use crate::{Result, TileSource};
 
@@ -33,16 +33,32 @@ impl<B: Backend> Streamer<B> {
         hints: Hints,
     ) -> Result<TextureId> {
         let hints = hints.over(self.hints)?;
-        let reused = self.free_ids.front().copied();
-        require!(
-            reused.is_some() || self.slots < Slot::COUNT as usize,
-            "a streamer holds at most {} textures",
-            Slot::COUNT
-        );
-        let id = reused.unwrap_or(TextureId::first(Slot(self.slots as u32)));
+        let id = self.next_id()?;
         self.install(id, Arc::new(source), sampler, hints)?;
         self.free_ids.pop_front();
         self.pin_if_small(id).map(|()| id).or_else(|error| self.remove(id).and(Err(error)))
+    }
+
+    pub(super) fn next_id(&self) -> Result<TextureId> {
+        let (reused, slots) = (self.free_ids.front().copied(), self.needs.slots);
+        require!(
+            reused.is_some() || slots < Slot::COUNT as usize,
+            "a streamer holds at most {} textures",
+            Slot::COUNT
+        );
+        Ok(reused.unwrap_or(TextureId::first(Slot(slots as u32))))
+    }
+
+    /// Makes room in the budget for a slot, and for arrays that take this much more.
+    pub(super) fn reserve(&mut self, id: TextureId, array_bytes: i64) -> Result<()> {
+        let needs = Needs {
+            slots: self.needs.slots.max(id.slot().index() + 1),
+            array_bytes: self.needs.array_bytes.saturating_add_signed(array_bytes),
+            ..self.needs
+        };
+        self.share_out(Shares::new(self.costs, self.shares.budget, needs)?)?;
+        self.needs = needs;
+        Ok(())
     }
 
     /// Gives a texture another source, of any size or format. It keeps its id, sampler and hints,
@@ -64,19 +80,28 @@ impl<B: Backend> Streamer<B> {
         sampler: Sampler,
         hints: Hints,
     ) -> Result<()> {
-        let replaced_bytes = self.shared.state.lock().texture(id).map_or(0, |old| old.array_bytes);
+        let old = self
+            .shared
+            .state
+            .lock()
+            .texture(id)
+            .map(|old| (old.array_bytes, old.pyramid.turn.clone()));
+        let (replaced_bytes, turn) = old.unwrap_or_default();
+        let why_plain = source
+            .info()
+            .why_not_compressed()
+            .or((!self.front.holds_blocks()).then_some("for the CPU"));
+        let source = why_plain.map_or(source.clone(), |why| decompressed(source, why));
         self.next_serial += 1;
-        let pyramid = Pyramid::new(source, self.cache.clone(), self.next_serial, hints)?;
+        let mut pyramid = Pyramid::new(source, self.cache.clone(), self.next_serial, hints)?;
+        pyramid.turn = turn;
         sampler.validate(&pyramid.desc())?;
         let (tile, array_bytes) = self.front.measure(&pyramid.desc(), hints)?;
         let (layout, slot) = (Layout::new(pyramid.desc(), tile)?, id.slot());
         let grains =
             (0..layout.desc.levels()).map(|level| grain(&pyramid, &layout, level)).collect();
 
-        let (slots, all_bytes) =
-            (self.slots.max(slot.index() + 1), self.array_bytes - replaced_bytes + array_bytes);
-        self.share_out(Shares::new(self.costs, self.shares.budget, slots, all_bytes)?)?;
-        (self.slots, self.array_bytes) = (slots, all_bytes);
+        self.reserve(id, array_bytes as i64 - replaced_bytes as i64)?;
         let texture = Texture {
             id,
             pyramid: pyramid.into(),
@@ -91,7 +116,7 @@ impl<B: Backend> Streamer<B> {
         // Returned, so that a caller's source is dropped outside the locks.
         let _replaced = self.shared.edit(|state| {
             let table = &mut self.shared.table.lock();
-            state.textures.resize_with(slots, || None);
+            state.textures.resize_with(self.needs.slots, || None);
             let replaced = vacate(state, slot, table);
             state.textures[slot.index()] = Some(texture);
             state.residency.add(slot, layout, hints, grains, array_bytes);
@@ -103,17 +128,23 @@ impl<B: Backend> Streamer<B> {
 
     /// Removes a texture. Frames in flight still see it; later ones get transparent black.
     pub fn remove(&mut self, id: TextureId) -> Result<()> {
+        if let Some(members) = self.sets.remove(&id) {
+            return self.remove_set(id, members);
+        }
         let removed = self.shared.edit(|state| {
             state.texture(id)?;
             Ok(vacate(state, id.slot(), &mut self.shared.table.lock()))
         })?;
-        self.array_bytes -= removed.map_or(0, |texture| texture.array_bytes);
+        self.needs.array_bytes -= removed.map_or(0, |texture| texture.array_bytes);
         self.free_ids.extend(id.successor());
         Ok(())
     }
 
     /// Changes how a texture is sampled. Its tiles stay.
     pub fn set_sampler(&mut self, id: TextureId, sampler: Sampler) -> Result<()> {
+        if self.sets.contains_key(&id) {
+            return self.set_sampler_of_set(id, sampler);
+        }
         self.shared.edit(|state| {
             let texture = state.texture_mut(id)?;
             sampler.validate(&texture.pyramid.desc())?;
@@ -139,7 +170,7 @@ impl<B: Backend> Streamer<B> {
         })
     }
 
-    /// A texture's shape, size and format.
+    /// A texture's shape, size and format. On `cpu`, a compressed format is the plain one that it decodes to.
     pub fn desc(&self, id: TextureId) -> Result<TextureDesc> {
         Ok(self.shared.state.lock().texture(id)?.pyramid.desc())
     }

@@ -30,13 +30,17 @@ pub enum Alpha {
     Data,
 }
 
-/// The shape, size and format of a texture. It always has a full chain of levels.
+/// The shape, size and format of a texture.
+///
+/// It has a full chain of levels, unless it comes from a block-compressed source that stops a few short.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct TextureDesc {
     pub(crate) shape: Shape,
     pub(crate) extent: Extent,
     pub(crate) format: Format,
     pub(crate) alpha: Alpha,
+    /// Past this, there are none.
+    pub(crate) last_level: Option<u32>,
 }
 
 impl TextureDesc {
@@ -45,8 +49,15 @@ impl TextureDesc {
 
     /// A flat texture. Alpha, if the format has it, is [`Alpha::Straight`].
     pub const fn new(width: u32, height: u32, format: Format) -> Self {
-        let alpha = if format.has_alpha() { Alpha::Straight } else { Alpha::Opaque };
-        Self { shape: Shape::Flat, extent: Extent::new(width, height), format, alpha }
+        let is_rgb = matches!(format.block(), Some(block) if block.is_rgb());
+        let alpha = if format.has_alpha() && !is_rgb { Alpha::Straight } else { Alpha::Opaque };
+        Self {
+            shape: Shape::Flat,
+            extent: Extent::new(width, height),
+            format,
+            alpha,
+            last_level: None,
+        }
     }
 
     /// Makes it a layered texture.
@@ -84,8 +95,13 @@ impl TextureDesc {
         self.alpha
     }
 
-    /// The number of levels, down to a single texel.
+    /// The number of levels.
     pub fn levels(&self) -> u32 {
+        self.last_level.map_or(self.full_levels(), |last| last + 1)
+    }
+
+    /// Down to a single texel.
+    pub(crate) fn full_levels(&self) -> u32 {
         let depth = if self.shape == Shape::Volume { self.extent.depth } else { 1 };
         self.extent.width.max(self.extent.height).max(depth).max(1).ilog2() + 1
     }

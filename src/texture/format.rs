@@ -4,7 +4,7 @@ use std::fmt;
 
 use half::f16;
 
-use super::srgb;
+use super::{Block, Extent, Region, srgb};
 
 /// The channels of a texel, and the colour that sampling makes of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -84,11 +84,12 @@ pub enum ColorSpace {
     Linear,
 }
 
-/// The format of a texel.
+/// The format of a texel, or of a compressed block of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Format {
     channels: Channels,
     encoding: Encoding,
+    block: Option<Block>,
 }
 
 impl Format {
@@ -99,7 +100,24 @@ impl Format {
 
     /// A format from its parts.
     pub const fn new(channels: Channels, encoding: Encoding) -> Self {
-        Self { channels, encoding }
+        Self { channels, encoding, block: None }
+    }
+
+    /// A block-compressed format, which is not sRGB until [`with_color_space`](Self::with_color_space)
+    /// makes it so. Its channels and encoding are those that it decodes to.
+    pub const fn compressed(block: Block) -> Self {
+        let (channels, encoding) = block.plain();
+        Self { channels, encoding, block: Some(block) }
+    }
+
+    /// Its block compression, if it has any.
+    pub const fn block(self) -> Option<Block> {
+        self.block
+    }
+
+    /// The plain format that it decodes to.
+    pub const fn decompressed(self) -> Self {
+        Self { block: None, ..self }
     }
 
     /// The channels of a texel.
@@ -112,19 +130,48 @@ impl Format {
         self.encoding
     }
 
-    pub(crate) const fn texel_bytes(self) -> usize {
-        self.channels.count() * self.encoding.bytes()
+    /// The bytes of a *unit*: a block if it has them, and else a texel.
+    pub(crate) const fn unit_bytes(self) -> usize {
+        match self.block {
+            Some(block) => block.bytes(),
+            None => self.channels.count() * self.encoding.bytes(),
+        }
     }
 
-    /// The bytes that a tightly packed box of texels takes.
-    pub const fn bytes_for(self, extent: super::Extent) -> u64 {
-        extent.texels().saturating_mul(self.texel_bytes() as u64)
+    pub(crate) const fn block_side(self) -> u32 {
+        if self.block.is_some() { 4 } else { 1 }
     }
 
-    /// The same bytes with another meaning. Only 8-bit grey and colour formats change.
+    /// The units that hold a region.
+    pub(crate) fn in_units(self, region: Region) -> Region {
+        if self.block.is_some() { region.in_tiles(Extent::new(4, 4)) } else { region }
+    }
+
+    /// Copies what two tightly packed regions have in common. Both start at the corner of a unit.
+    pub(crate) fn blit(self, from: Region, src: &[u8], to: Region, dst: &mut [u8]) {
+        super::blit(self.unit_bytes(), self.in_units(from), src, self.in_units(to), dst);
+    }
+
+    /// The bytes that a tightly packed box of texels takes, in whole blocks if it has them.
+    pub const fn bytes_for(self, extent: Extent) -> u64 {
+        let side = self.block_side();
+        let units = Extent {
+            width: extent.width.div_ceil(side),
+            height: extent.height.div_ceil(side),
+            ..extent
+        };
+        units.texels().saturating_mul(self.unit_bytes() as u64)
+    }
+
+    /// The same bytes with another meaning. Only 8-bit grey and colour formats change, and not BC4.
     pub const fn with_color_space(self, space: ColorSpace) -> Self {
         let encoding = match (self.encoding, space) {
-            (Encoding::Unorm8, ColorSpace::Srgb) if !matches!(self.channels, Channels::Rg) => {
+            (Encoding::Unorm8, ColorSpace::Srgb)
+                if !matches!(
+                    (self.channels, self.block),
+                    (Channels::Rg, _) | (_, Some(Block::Bc4))
+                ) =>
+            {
                 Encoding::Srgb8
             }
             (Encoding::Srgb8, ColorSpace::Linear) => Encoding::Unorm8,
@@ -192,6 +239,17 @@ impl Format {
 
 impl fmt::Display for Format {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        if let Some(block) = self.block {
+            let name = format!("{block:?}")
+                .replace("Signed", "-signed")
+                .replace("Opaque", "-opaque")
+                .to_lowercase();
+            return write!(
+                f,
+                "{name}{}",
+                if self.encoding == Encoding::Srgb8 { "-srgb" } else { "" }
+            );
+        }
         f.write_str(match self.channels {
             Channels::Grey => "grey",
             Channels::GreyAlpha => "grey-alpha",

@@ -24,7 +24,7 @@ bitflags::bitflags! {
         /// first load rather than their second.
         const REUSABLE = 1 << 3;
         /// Invalidated often: the tiles that were resident load again at once, rather than after a
-        /// frame has missed them, and skip the host cache.
+        /// frame has missed them, so that a short `wait` has them back. They skip the host cache.
         const WRITE_HEAVY = 1 << 4;
         /// Load all of it when it is added, and pin it. Adding fails if that does not fit.
         const SMALL = 1 << 5;

@@ -103,7 +103,8 @@ impl Layout {
 
     /// The squarest tile that fills a page.
     pub fn square_tile(desc: &TextureDesc) -> Extent {
-        let bits = (PAGE_BYTES / desc.format.texel_bytes()).ilog2();
+        let bits =
+            (PAGE_BYTES / desc.format.unit_bytes()).ilog2() + 2 * desc.format.block_side().ilog2();
         let depth = if desc.shape == Shape::Volume { bits / 3 } else { 0 };
         let height = (bits - depth) / 2;
         Extent::from_axes([bits - depth - height, height, depth].map(|bits| 1 << bits))

@@ -1,5 +1,6 @@
 //! Plain types that every other module shares: formats, geometry, samplers, ids and tile grids.
 
+mod block;
 mod desc;
 mod format;
 mod geometry;
@@ -10,6 +11,7 @@ mod lookup;
 mod sampler;
 pub(crate) mod srgb;
 
+pub use block::Block;
 pub use desc::{Alpha, Shape, TextureDesc};
 pub use format::{Channels, ColorSpace, Encoding, Format};
 pub(crate) use geometry::blit;

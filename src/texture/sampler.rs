@@ -121,8 +121,9 @@ impl Sampler {
 
     /// The border as the stored channels of a texel of `format`.
     pub(crate) fn border_texel(&self, format: super::Format) -> [f32; 4] {
-        let (format, mut bytes) = (self.view(format), [0; 16]);
+        let (format, mut bytes) = (self.view(format).decompressed(), [0; 16]);
         let mut texel = format.channels().select(self.border);
+        texel[format.channels().count()..].fill(0.0);
         let stored = &mut texel[..format.channels().count()];
         format.encode(stored, &mut bytes);
         format.decode(&bytes, stored);

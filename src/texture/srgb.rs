@@ -13,10 +13,10 @@ pub(crate) struct Tables {
 }
 
 pub(crate) static TABLES: LazyLock<Tables> = LazyLock::new(|| {
-    let mut limits = std::array::from_fn(|code| to_linear((code as f64 + 0.5) / 255.0));
+    let mut limits = std::array::from_fn(|code| exact((code as f64 + 0.5) / 255.0));
     limits[255] = f32::INFINITY;
     Tables {
-        linear: std::array::from_fn(|code| to_linear(code as f64 / 255.0)),
+        linear: std::array::from_fn(|code| exact(code as f64 / 255.0)),
         codes: std::array::from_fn(|bucket| {
             limits.partition_point(|&limit| limit <= bucket as f32 / BUCKETS as f32) as u8
         }),
@@ -24,8 +24,12 @@ pub(crate) static TABLES: LazyLock<Tables> = LazyLock::new(|| {
     }
 });
 
-fn to_linear(value: f64) -> f32 {
+fn exact(value: f64) -> f32 {
     (if value <= 0.04045 { value / 12.92 } else { ((value + 0.055) / 1.055).powf(2.4) }) as f32
+}
+
+pub(crate) fn to_linear(value: f32) -> f32 {
+    exact(value.into())
 }
 
 impl Tables {

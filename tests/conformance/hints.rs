@@ -133,6 +133,28 @@ pub fn single_use_goes_first_reusable_last_and_large_only_for_its_own_kind<B: Ri
     }
 }
 
+pub fn eviction_hints_hold_for_a_viewer_that_never_waits<B: Rig>() {
+    for (idle_hints, busy_hints) in
+        [(Hints::REUSABLE, NONE), (NONE, Hints::SINGLE_USE), (NONE, Hints::LARGE)]
+    {
+        let mut streamer = B::streamer(17);
+        let [idle, busy] =
+            [idle_hints, busy_hints].map(|hints| add::<B>(&mut streamer, square(4096, 0), hints));
+        check(&mut streamer, idle, square(4096, 0), Region::new(0, 0, 10, 10));
+        // Long idle, and then 24 new tiles whenever the last have arrived.
+        (0..40).for_each(|_| drop(streamer.sample(busy, &[]).unwrap()));
+        for row in 0..20 {
+            let (view, loads) =
+                (tiles(4096, Region::new(0, row, 24, 1)), streamer.stats().tiles.loads);
+            streamer.sample(busy, &view).unwrap();
+            while streamer.stats().tiles.loads < loads + 24 {
+                std::thread::yield_now();
+            }
+        }
+        assert_eq!(resident_on::<B>(&streamer, idle, 0).len(), 100, "{idle_hints} {busy_hints}");
+    }
+}
+
 pub fn hints_decide_what_the_host_cache_keeps<B: Rig>() {
     let is_kept = |hints, is_tiled, width| {
         let (mut streamer, source) = (B::streamer(16), square(1024, 0));
@@ -147,7 +169,7 @@ pub fn hints_decide_what_the_host_cache_keeps<B: Rig>() {
     };
     // A load uses up a whole stored tile, or a quarter of one.
     assert!(!is_kept(NONE, true, 256) && is_kept(Hints::REUSABLE, true, 256));
-    assert!(!is_kept(Hints::REUSABLE, false, 256) && is_kept(Hints::HOST_ONLY, false, 256));
+    assert!(!is_kept(NONE, false, 256) && is_kept(Hints::HOST_ONLY, false, 256));
     assert!(is_kept(NONE, true, 128));
     for hints in [Hints::SINGLE_USE, Hints::WRITE_HEAVY, Hints::DEVICE_ONLY] {
         assert!(!is_kept(hints, true, 128), "{hints}");

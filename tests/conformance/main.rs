@@ -4,6 +4,7 @@ mod colour;
 mod gpu;
 mod hints;
 mod reference;
+mod requests;
 mod residency;
 mod rig;
 mod sampling;
@@ -45,17 +46,23 @@ suite! {
         a_huge_untiled_picture_is_decoded_once,
         untiled_pictures_that_crowd_the_cache_are_decoded_at_most_twice,
         a_damaged_untiled_picture_is_tried_three_times_until_invalidated,
-        a_dropped_pin_withdraws_its_loads,
         a_stored_tile_is_decoded_once_however_many_ask,
         fine_tiles_do_not_wait_for_a_pass_over_the_source,
         ten_thousand_files_stay_within_every_budget,
         a_missing_file_gives_one_error_and_the_fallback_colour,
         a_read_that_fails_once_still_arrives,
         a_bad_tile_costs_only_itself,
+        bad_arguments_are_errors_that_change_nothing,
+    ],
+    requests: [
         pins_stay_and_are_refused_past_the_budget,
         shrinking_the_budget_gives_memory_back_and_keeps_tails_and_pins,
         waiting_has_a_time_limit,
-        bad_arguments_are_errors_that_change_nothing,
+        a_dropped_pin_withdraws_its_loads,
+        a_request_outlasts_a_pin_of_the_same_region,
+        waiting_takes_up_what_found_no_room_once_there_is_some,
+        a_pin_is_refused_if_tails_in_use_leave_it_no_room,
+        moved_pins_take_the_pages_of_requested_tiles,
     ],
     hints: [
         contradictory_and_misplaced_hints_are_refused_by_name,
@@ -63,6 +70,7 @@ suite! {
         reading_ahead_takes_no_page_that_is_in_use,
         random_and_host_only_load_no_ancestors_for_a_lasting_miss,
         single_use_goes_first_reusable_last_and_large_only_for_its_own_kind,
+        eviction_hints_hold_for_a_viewer_that_never_waits,
         hints_decide_what_the_host_cache_keeps,
         large_does_not_flush_the_host_cache,
         write_heavy_reloads_without_a_frame_that_misses,

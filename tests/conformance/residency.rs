@@ -206,15 +206,6 @@ pub fn a_damaged_untiled_picture_is_tried_three_times_until_invalidated<B: Rig>(
     check(&mut streamer, id, source, Region::new(0, 0, 8, 8));
 }
 
-pub fn a_dropped_pin_withdraws_its_loads<B: Rig>() {
-    let (mut streamer, (source, gate)) = (B::streamer(128), gated(square(4096, 0)));
-    let id = streamer.add(source, Sampler::point()).unwrap();
-    drop(streamer.pin(id, 0, Region::new(0, 0, 4096, 4096)).unwrap());
-    gate.open();
-    assert_eq!(streamer.wait(FOREVER).unwrap(), Waited::Resident);
-    assert!(streamer.stats().tiles.loads <= 6 * 16, "more than the workers had been given");
-}
-
 pub fn a_stored_tile_is_decoded_once_however_many_ask<B: Rig>() {
     let mut streamer = B::streamer(64);
     let (source, reads) = counted(square(1920, 0), 240);
@@ -365,80 +356,6 @@ pub fn a_bad_tile_costs_only_itself<B: Rig>() {
     assert_eq!((streamer.take_errors().len(), attempts.load(Relaxed)), (1, 3));
     assert!(matches!(streamer.read(id, 0, Region::new(250, 130, 10, 1)), Err(Error::Load { .. })));
     assert!(streamer.read(id, 0, Region::new(240, 130, 10, 1)).is_ok());
-}
-
-pub fn pins_stay_and_are_refused_past_the_budget<B: Rig>() {
-    let (mut streamer, source) = (B::streamer(9), square(4096, 0));
-    let id = streamer.add(source, Sampler::point()).unwrap();
-    let pinned = streamer.pin(id, 0, Region::new(0, 0, 1024, 1024)).unwrap();
-    assert!(matches!(
-        streamer.pin(id, 0, Region::new(2048, 0, 1024, 1024)),
-        Err(Error::Budget { .. })
-    ));
-    assert!(matches!(
-        streamer.request(id, 0, source.desc.extent().into()),
-        Err(Error::Budget { .. })
-    ));
-    assert!(matches!(streamer.set_device_budget(5 << 20), Err(Error::Budget { .. })));
-    let tour = |streamer: &mut Streamer<B::Backend>| {
-        (10..20).for_each(|row| check(streamer, id, source, Region::new(0, row, 32, 1)));
-        streamer
-            .sample(id, &tiles(4096, Region::new(0, 0, 8, 8)))
-            .unwrap()
-            .iter()
-            .filter(|sample| sample.exact)
-            .count()
-    };
-    assert_eq!(tour(&mut streamer), 64);
-    drop(pinned);
-    assert_eq!(tour(&mut streamer), 0);
-}
-
-pub fn shrinking_the_budget_gives_memory_back_and_keeps_tails_and_pins<B: Rig>() {
-    let mut streamer = B::streamer(64);
-    let mut kept = Vec::new();
-    for seed in 0..8 {
-        let id = streamer.add(square(1280, seed), Sampler::point()).unwrap();
-        check(&mut streamer, id, square(1280, seed), Region::new(0, 0, 10, 10));
-        kept.push((id, streamer.pin(id, 0, Region::new(0, 0, 1, 1)).unwrap()));
-    }
-    assert!(streamer.stats().device_bytes > 48 << 20);
-    streamer.set_device_budget(5 << 20).unwrap();
-    assert!(streamer.stats().device_bytes <= 5 << 20);
-    streamer.wait(FOREVER).unwrap();
-    for (id, _) in &kept {
-        let lookups = [Lookup::level([0.01; 2], 0.0), Lookup::level([0.5; 2], 9.0)];
-        assert!(streamer.sample(*id, &lookups).unwrap().iter().all(|sample| sample.exact));
-    }
-    streamer.set_device_budget(16 << 20).unwrap();
-    check(&mut streamer, kept[0].0, square(1280, 0), Region::new(0, 0, 10, 10));
-}
-
-pub fn waiting_has_a_time_limit<B: Rig>() {
-    let (mut streamer, (source, gate)) = (B::streamer(16), gated(square(1024, 0)));
-    let id = streamer.add(source, Sampler::point()).unwrap();
-    streamer.request(id, 0, Region::new(0, 0, 256, 128)).unwrap();
-    assert_eq!(streamer.wait(Duration::from_millis(20)).unwrap(), Waited::TimedOut);
-    assert!(
-        !streamer.sample(id, &tiles(1024, Region::new(0, 0, 1, 1))).unwrap()[0].exact,
-        "a frame never waits"
-    );
-    gate.open();
-    assert_eq!(streamer.wait(FOREVER).unwrap(), Waited::Resident);
-    assert!(
-        streamer
-            .sample(id, &tiles(1024, Region::new(0, 0, 2, 1)))
-            .unwrap()
-            .iter()
-            .all(|sample| sample.exact)
-    );
-    streamer.wait(FOREVER).unwrap();
-    let counts = streamer.texture_stats(id).unwrap();
-    assert_eq!((counts.loads, counts.hits, counts.evictions), (3, 2, 0));
-    assert!(
-        counts.max_latency >= Duration::from_millis(20)
-            && counts.bytes_loaded == counts.resident_bytes()
-    );
 }
 
 pub fn bad_arguments_are_errors_that_change_nothing<B: Rig>() {

@@ -68,6 +68,10 @@ impl Front for CpuFront {
         "cpu"
     }
 
+    fn holds_blocks(&self) -> bool {
+        false
+    }
+
     fn measure(&mut self, desc: &TextureDesc, hints: Hints) -> Result<(Extent, u64)> {
         refuse_staging(hints).map(|()| (Layout::square_tile(desc), 0))
     }

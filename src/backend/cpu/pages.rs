@@ -104,7 +104,7 @@ impl Store for CpuStore {
         let CpuArray(layout) = downcast(array)?;
         let blocks = self.blocks.lock().clone();
         let page_of = |tile| page_words(&blocks, Run::page_of(runs, tile)).unwrap_or_default();
-        let size = layout.desc.format.texel_bytes();
+        let size = layout.desc.format.unit_bytes();
         for Decoded { pieces, staging } in texels {
             let bytes = (**staging).as_ref();
             if let Some(last) = pieces.last().filter(|piece| piece.tile.is_tail()) {

@@ -12,6 +12,8 @@ use crate::texture::{
 
 pub(super) struct Texture {
     pub id: TextureId,
+    /// If it is a UDIM set, the colour of its holes.
+    pub missing: Option<[f32; 4]>,
     layout: Layout,
     sampler: Sampler,
     format: Format,
@@ -73,11 +75,12 @@ fn address(index: i64, size: u32, mode: Address) -> Option<u32> {
 }
 
 impl Texture {
-    pub fn new(Record { id, layout, sampler, .. }: Record) -> Self {
+    pub fn new(Record { id, layout, sampler, is_set, .. }: Record) -> Self {
         Self {
             id,
             layout,
             sampler,
+            missing: is_set.then_some(sampler.fallback),
             format: sampler.view(layout.desc.format),
             border: sampler.border_texel(layout.desc.format),
             last_level: layout.desc.levels() - 1,

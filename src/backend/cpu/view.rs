@@ -10,7 +10,7 @@ use super::pages::{Block, page_words};
 use super::sampler::Texture;
 use crate::backend::{Cell, Costs, TableSize, Update};
 use crate::residency::Feedback;
-use crate::texture::{Lookup, Report, Sample, TextureId, Tile, Why};
+use crate::texture::{Detail, Lookup, Report, Sample, TextureId, Tile, Why};
 
 const RECENT_BITS: u32 = 12;
 /// Past this many misses in a frame, more can wait for a later one.
@@ -92,34 +92,60 @@ impl View {
 
     #[inline]
     pub fn sample(&self, id: TextureId, lookup: &Lookup) -> Sample {
-        self.texture(id).map(|texture| texture.sample(self, lookup)).unwrap_or_default()
+        match self.texture(id) {
+            Some(&Texture { missing: Some(color), .. }) => self.sample_set(id, *lookup, color),
+            texture => texture.map(|texture| texture.sample(self, lookup)).unwrap_or_default(),
+        }
+    }
+
+    fn sample_set(&self, id: TextureId, mut lookup: Lookup, missing: [f32; 4]) -> Sample {
+        let [u, v, _] = lookup.position;
+        if lookup.origin.is_some() {
+            return Sample::default();
+        }
+        let is_inside = u >= 0.0 && v >= 0.0 && u + v < Tile::GRID as f32;
+        let Some(member) =
+            is_inside.then(|| self.find(Tile::new(id.slot(), 0, u as u32, v as u32))).flatten()
+        else {
+            return Sample { color: missing, exact: true };
+        };
+        // A set's v runs up, and a texture's down.
+        lookup.position = [u.fract(), 1.0 - v.fract(), 0.0];
+        if let Detail::Gradients(ddx, ddy) = &mut lookup.detail {
+            (ddx[1], ddy[1]) = (-ddx[1], -ddy[1]);
+        }
+        self.sample(bytemuck::cast(member.cell.page.0), &lookup)
     }
 
     #[inline]
     pub fn fetch(&self, id: TextureId, level: u32, texel: [u32; 3]) -> Sample {
-        self.texture(id).map(|texture| texture.fetch(self, level, texel)).unwrap_or_default()
+        let texture = self.texture(id).filter(|texture| texture.missing.is_none());
+        texture.map(|texture| texture.fetch(self, level, texel)).unwrap_or_default()
     }
 
     /// A resident tile's page. Reports the tile if it has none, or if its use is due to be heard of.
     #[inline(always)]
     pub(super) fn visit(&self, tile: Tile, why: Why) -> Option<&[AtomicU64]> {
-        let mut index = self.size.home(tile);
-        loop {
-            let StampedCell { cell, stamp } = &self.cells[index];
-            if cell.tile == tile {
-                let frame = self.frame as u32;
-                if frame.wrapping_sub(stamp.load(Relaxed)) >= self.period
-                    && stamp.swap(frame, Relaxed) != frame
-                {
-                    self.note_use(tile);
-                }
-                return page_words(&self.blocks, cell.page);
-            } else if *cell == Cell::EMPTY {
-                self.miss(Report::new(tile, if tile.is_tail() { Why::Asked } else { why }));
-                return None;
-            }
-            index = self.size.after(index);
+        let Some(StampedCell { cell, stamp }) = self.find(tile) else {
+            self.miss(Report::new(tile, if tile.is_tail() { Why::Asked } else { why }));
+            return None;
+        };
+        let frame = self.frame as u32;
+        if frame.wrapping_sub(stamp.load(Relaxed)) >= self.period
+            && stamp.swap(frame, Relaxed) != frame
+        {
+            self.note_use(tile);
         }
+        page_words(&self.blocks, cell.page)
+    }
+
+    #[inline(always)]
+    fn find(&self, tile: Tile) -> Option<&StampedCell> {
+        let mut index = self.size.home(tile);
+        while self.cells[index].cell.tile != tile {
+            index = (self.cells[index].cell != Cell::EMPTY).then(|| self.size.after(index))?;
+        }
+        Some(&self.cells[index])
     }
 
     #[cold]

@@ -3,15 +3,16 @@
 #![forbid(unsafe_code)]
 
 mod extract;
+mod info;
+mod output;
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use clap::{Parser, ValueEnum};
+use clap::{Args, Parser, ValueEnum};
 use indicatif::{ProgressBar, ProgressStyle};
-use miptail::{BakeOptions, ColorSpace, Compression, OpenOptions, TileSource};
+use miptail::{Alpha, BakeOptions, ColorSpace, Compression, OpenOptions, TileSource};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -30,19 +31,60 @@ enum Command {
         /// JPEG quality, from 1 to 100 [default: 85]
         #[arg(long, value_name = "Q")]
         quality: Option<u8>,
-        /// Treat 8-bit values as linear or as data, rather than as sRGB colour
-        #[arg(long)]
-        linear: bool,
+        #[command(flatten)]
+        reading: Reading,
     },
-    /// Show a picture's size, format and levels
+    /// Show a picture's size, format and levels, or the members of a UDIM set
     Info {
         file: PathBuf,
         /// Print JSON
         #[arg(long)]
         json: bool,
+        #[command(flatten)]
+        reading: Reading,
     },
     /// Stream a region of a level, and write it as PNG, TIFF or EXR
     Extract(extract::Arguments),
+}
+
+/// What overrides the file's own word.
+#[derive(Args)]
+struct Reading {
+    /// Treat 8-bit values as linear or as data, rather than as sRGB colour
+    #[arg(long)]
+    linear: bool,
+    /// Treat values of any depth as sRGB colour
+    #[arg(long, conflicts_with = "linear")]
+    srgb: bool,
+    /// What the alpha channel means
+    #[arg(long, value_enum, value_name = "A")]
+    alpha: Option<Meaning>,
+    /// One to four channels: of an EXR by name, or of a TIFF by number from 0
+    #[arg(long, value_name = "R,G,B", value_delimiter = ',')]
+    channels: Vec<String>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Meaning {
+    Straight,
+    Premultiplied,
+    Data,
+}
+
+impl Reading {
+    fn options(&self) -> OpenOptions {
+        let mut options = OpenOptions::new().channels(&self.channels);
+        if self.linear || self.srgb {
+            options =
+                options.color_space(if self.srgb { ColorSpace::Srgb } else { ColorSpace::Linear });
+        }
+        match self.alpha {
+            None => options,
+            Some(Meaning::Straight) => options.alpha(Alpha::Straight),
+            Some(Meaning::Premultiplied) => options.alpha(Alpha::Premultiplied),
+            Some(Meaning::Data) => options.alpha(Alpha::Data),
+        }
+    }
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -76,7 +118,7 @@ fn one_line(error: &clap::Error) -> String {
 
 fn run(command: Command) -> Result<()> {
     match command {
-        Command::Bake { input, output, compression, quality, linear } => {
+        Command::Bake { input, output, compression, quality, reading } => {
             let compression = match (compression, quality) {
                 (Method::Jpeg, quality) => Compression::Jpeg(quality.unwrap_or(85)),
                 (_, Some(_)) => return Err("--quality needs --compression jpeg".into()),
@@ -92,18 +134,10 @@ fn run(command: Command) -> Result<()> {
                     format!("{}: the output is a TIFF, so name it .tif", output.display()).into()
                 );
             }
-            bake(open(&input, linear)?, &output, compression)
+            bake(reading.options().open(&input)?, &output, compression)
         }
-        Command::Info { file, json } => info(&file, json),
+        Command::Info { file, json, reading } => info::run(&file, &reading.options(), json),
         Command::Extract(arguments) => extract::run(&arguments),
-    }
-}
-
-fn open(path: &Path, linear: bool) -> miptail::Result<Arc<dyn TileSource>> {
-    if linear {
-        OpenOptions::new().color_space(ColorSpace::Linear).open(path)
-    } else {
-        miptail::open(path)
     }
 }
 
@@ -126,41 +160,4 @@ fn bake(source: Arc<dyn TileSource>, output: &Path, compression: Compression) ->
     let result = miptail::bake(source, output, options);
     bar.finish_and_clear();
     Ok(result?)
-}
-
-fn info(file: &Path, json: bool) -> Result<()> {
-    let info = miptail::open(file)?.info();
-    let (desc, out) = (info.desc(), &mut std::io::stdout().lock());
-    let alpha = format!("{:?}", desc.alpha()).to_lowercase();
-    if json {
-        let stored = info.stored_levels().iter().map(|level| {
-            let tile = level.tile.map(|tile| [tile.width, tile.height]);
-            serde_json::json!({ "width": level.extent.width, "height": level.extent.height, "tile": tile })
-        });
-        let all = serde_json::json!({
-            "width": desc.extent().width,
-            "height": desc.extent().height,
-            "levels": desc.levels(),
-            "format": desc.format().to_string(),
-            "alpha": alpha,
-            "bytes": desc.bytes(),
-            "stored_levels": stored.collect::<Vec<_>>(),
-        });
-        return Ok(writeln!(out, "{all:#}")?);
-    }
-    writeln!(out, "size    {}\nformat  {}\nalpha   {alpha}", desc.extent(), desc.format())?;
-    writeln!(
-        out,
-        "levels  {}, which decode to {:.1} MiB",
-        desc.levels(),
-        desc.bytes() as f64 / 1048576.0
-    )?;
-    for level in info.stored_levels() {
-        let tiles = level
-            .tile
-            .filter(|&tile| tile != level.extent)
-            .map(|tile| format!(" in tiles of {tile}"));
-        writeln!(out, "stored  {}{}", level.extent, tiles.unwrap_or_default())?;
-    }
-    Ok(())
 }

@@ -1,5 +1,7 @@
 //! The `miptail` command and the files that it writes, judged by the `image` crate's own readers.
 
+mod corpus;
+
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 

@@ -47,23 +47,25 @@ impl Samples {
 
     fn differences<const UNDO: bool>(self, row: &mut [u8]) {
         match (self.bytes, self.per_texel) {
-            (1, 3) => differences::<1, UNDO>(row, 3),
-            (1, 4) => differences::<1, UNDO>(row, 4),
-            (1, count) => differences::<1, UNDO>(row, count),
-            (2, count) => differences::<2, UNDO>(row, count),
-            (_, count) => differences::<4, UNDO>(row, count),
+            (1, 1) => differences::<1, UNDO>(row, &mut [0; 1]),
+            (1, 3) => differences::<1, UNDO>(row, &mut [0; 3]),
+            (1, 4) => differences::<1, UNDO>(row, &mut [0; 4]),
+            (1, count) => differences::<1, UNDO>(row, &mut vec![0; count]),
+            (2, count) => differences::<2, UNDO>(row, &mut vec![0; count]),
+            (4, count) => differences::<4, UNDO>(row, &mut vec![0; count]),
+            (_, count) => differences::<8, UNDO>(row, &mut vec![0; count]),
         }
     }
 }
 
+/// `left` has a zero for each sample of a texel.
 #[inline(always)]
-fn differences<const N: usize, const UNDO: bool>(row: &mut [u8], per_texel: usize) {
-    let mut left = [0u32; 4];
-    for texel in row.as_chunks_mut::<N>().0.chunks_exact_mut(per_texel) {
-        for (sample, left) in texel.iter_mut().zip(&mut left) {
-            let mut bytes = [0; 4];
+fn differences<const N: usize, const UNDO: bool>(row: &mut [u8], left: &mut [u64]) {
+    for texel in row.as_chunks_mut::<N>().0.chunks_exact_mut(left.len()) {
+        for (sample, left) in texel.iter_mut().zip(&mut *left) {
+            let mut bytes = [0; 8];
             bytes[..N].copy_from_slice(sample);
-            let value = u32::from_le_bytes(bytes);
+            let value = u64::from_le_bytes(bytes);
             let result = if UNDO { value.wrapping_add(*left) } else { value.wrapping_sub(*left) };
             *left = if UNDO { result } else { value };
             sample.copy_from_slice(&result.to_le_bytes()[..N]);

@@ -1,0 +1,128 @@
+//! `miptail info`: what a file holds.
+
+use std::io::Write;
+use std::path::Path;
+
+use miptail::{OpenOptions, PixelSize, Shape, TileSource, Window};
+use serde_json::{Value, json};
+
+use crate::Result;
+
+pub fn run(file: &Path, options: &OpenOptions, is_json: bool) -> Result<()> {
+    let out = &mut std::io::stdout().lock();
+    let source = options.open(file);
+    let set = source.is_err().then(|| options.open_udim(file));
+    match (source, set) {
+        (Ok(source), _) if is_json => writeln!(out, "{:#}", as_json(&*source))?,
+        (Ok(source), _) => write_text(out, &*source)?,
+        (_, Some(Ok(set))) if is_json => {
+            let member = |(place, source): &miptail::UdimTile| json!({ "u": place[0], "v": place[1], "texture": as_json(&**source) });
+            writeln!(
+                out,
+                "{:#}",
+                json!({ "members": set.iter().map(member).collect::<Vec<_>>() })
+            )?;
+        }
+        (_, Some(Ok(set))) => {
+            for ([u, v], source) in set {
+                writeln!(
+                    out,
+                    "member  {u},{v}: {} {}",
+                    source.info().desc().extent(),
+                    source.info().desc().format()
+                )?;
+            }
+        }
+        // For a pattern, the set's error is the one that says something.
+        (Err(error), Some(Err(of_set))) if error.to_string().contains("open_udim") => {
+            return Err(of_set.into());
+        }
+        (Err(error), _) => return Err(error.into()),
+    }
+    Ok(())
+}
+
+fn name(value: impl std::fmt::Debug) -> String {
+    format!("{value:?}").to_lowercase()
+}
+
+fn pixel_size(size: PixelSize) -> ([f64; 2], &'static str) {
+    match size {
+        PixelSize::Metres(size) => (size, "metres"),
+        PixelSize::MapUnits(size) => (size, "map units"),
+        _ => ([0.0; 2], "unknown units"),
+    }
+}
+
+fn as_json(source: &dyn TileSource) -> Value {
+    let (info, metadata) = (source.info(), source.metadata());
+    let desc = info.desc();
+    let stored = info.stored_levels().iter().map(|level| {
+        let tile = level.tile.map(|tile| [tile.width, tile.height]);
+        json!({ "width": level.extent.width, "height": level.extent.height, "tile": tile })
+    });
+    let window = |Window { x, y, width, height }| json!({ "x": x, "y": y, "width": width, "height": height });
+    json!({
+        "container": metadata.container,
+        "width": desc.extent().width,
+        "height": desc.extent().height,
+        "depth": desc.extent().depth,
+        "shape": name(desc.shape()),
+        "levels": desc.levels(),
+        "format": desc.format().to_string(),
+        "compressed": desc.format().block().is_some(),
+        "alpha": name(desc.alpha()),
+        "bytes": desc.bytes(),
+        "stored_levels": stored.collect::<Vec<_>>(),
+        "channels": metadata.channels,
+        "icc_profile_bytes": metadata.icc_profile.map(|profile| profile.len()),
+        "pixel_size": metadata.pixel_size.map(pixel_size).map(|([x, y], unit)| json!({ "x": x, "y": y, "unit": unit })),
+        "data_window": metadata.data_window.map(window),
+        "display_window": metadata.display_window.map(window),
+        "notes": metadata.notes,
+    })
+}
+
+fn write_text(out: &mut impl Write, source: &dyn TileSource) -> std::io::Result<()> {
+    let (info, metadata) = (source.info(), source.metadata());
+    // Names and notes can come from the file.
+    let mut line = |label: &str, text: String| {
+        writeln!(out, "{label:7} {}", text.replace(char::is_control, " "))
+    };
+    let desc = info.desc();
+    let shape = if desc.shape() == Shape::Flat {
+        String::new()
+    } else {
+        format!(", {}", name(desc.shape()))
+    };
+    line("file", metadata.container)?;
+    line("size", format!("{}{shape}", desc.extent()))?;
+    line("format", desc.format().to_string())?;
+    line("alpha", name(desc.alpha()))?;
+    line(
+        "levels",
+        format!("{}, which take {:.1} MiB", desc.levels(), desc.bytes() as f64 / 1048576.0),
+    )?;
+    for level in info.stored_levels() {
+        let tiles = level
+            .tile
+            .filter(|&tile| tile != level.extent)
+            .map(|tile| format!(" in tiles of {tile}"));
+        line("stored", format!("{}{}", level.extent, tiles.unwrap_or_default()))?;
+    }
+    for (label, window) in [("data", metadata.data_window), ("display", metadata.display_window)] {
+        window.map_or(Ok(()), |Window { x, y, width, height }| {
+            line(label, format!("{width}x{height} at {x},{y}"))
+        })?;
+    }
+    if let Some(([x, y], unit)) = metadata.pixel_size.map(pixel_size) {
+        line("texel", format!("{:e} by {:e} {unit}", x as f32, y as f32))?;
+    }
+    if let Some(profile) = metadata.icc_profile {
+        line("icc", format!("{} bytes", profile.len()))?;
+    }
+    if !metadata.channels.is_empty() {
+        line("choice", format!("channels {}", metadata.channels.join(", ")))?;
+    }
+    metadata.notes.into_iter().try_for_each(|note| line("note", note))
+}

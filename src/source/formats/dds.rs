@@ -1,0 +1,72 @@
+//! The header of a DDS file.
+
+use std::sync::Arc;
+
+use dds::header::{AlphaMode, Dx9PixelFormat, Header, ParseOptions, PixelFormatFlags};
+use dds::{DataLayout, Format::*};
+
+use super::Opened;
+use super::surfaces::{self, Level, Texels};
+use crate::Result;
+use crate::source::{Input, Metadata};
+use crate::texture::{Alpha, Channels, ColorSpace, Encoding, Extent, Format};
+
+pub(super) fn open(input: &Arc<Input>) -> Result<Opened> {
+    let mut options = ParseOptions::default();
+    (options.permissive, options.file_len) = (true, Some(input.len()));
+    let start = input.read(0, input.len().min(148))?;
+    let header = Header::read(&mut &start[..], &options).map_err(|error| input.error(error))?;
+    let refuse = |what: &dyn std::fmt::Debug| {
+        input.error(format!("texels of {what:?} cannot be read: convert them to BC or a plain format, as `texconv` does"))
+    };
+    let stored = dds::Format::from_header(&header).map_err(|error| refuse(&error))?;
+    let is_grey = |format: &Dx9PixelFormat| matches!(format, Dx9PixelFormat::Mask(mask) if mask.flags.contains(PixelFormatFlags::LUMINANCE));
+    let texels = match stored {
+        R8G8_UNORM if header.dx9().is_some_and(|old| is_grey(&old.pixel_format)) => {
+            Texels::direct(Format::new(Channels::GreyAlpha, Encoding::Unorm8))
+        }
+        _ => Texels::new(stored).ok_or_else(|| refuse(&stored))?,
+    };
+    let depth = match DataLayout::from_header(&header).map_err(|error| input.error(error))? {
+        DataLayout::Texture(_) => 1,
+        DataLayout::Volume(volume) => volume.main().depth(),
+        DataLayout::TextureArray(array) => u32::try_from(array.len()).unwrap_or(u32::MAX),
+    };
+    // The old header cannot say, and nearly always holds colour.
+    let space = if header.is_srgb() || header.dx9().is_some() {
+        ColorSpace::Srgb
+    } else {
+        ColorSpace::Linear
+    };
+    let alpha = match header.alpha_mode() {
+        AlphaMode::Premultiplied => Alpha::Premultiplied,
+        AlphaMode::Opaque | AlphaMode::Custom => Alpha::Data,
+        _ if stored == BC3_UNORM_NORMAL => Alpha::Data,
+        _ => Alpha::Straight,
+    };
+    let extent = Extent { width: header.width(), height: header.height(), depth };
+    let desc = surfaces::describe(&texels, extent, header.is_volume(), space, alpha)
+        .map_err(|error| input.error(error))?;
+
+    // A volume has each level's slices together, and an array each layer's levels.
+    let image = |level| texels.bytes_for(Extent { depth: 1, ..desc.level_extent(level) });
+    let count = header.mipmap_count().get().min(256);
+    let (chain, mut offset) = ((0..count).map(image).sum(), 4 + header.byte_len() as u64);
+    let level = |level| {
+        let (stride, len) = if header.is_volume() {
+            (image(level), texels.bytes_for(desc.level_extent(level)))
+        } else {
+            (chain, image(level))
+        };
+        let start = offset;
+        offset = offset.saturating_add(len);
+        Level { offset: start, stride, packed: None }
+    };
+    surfaces::open(
+        input,
+        desc,
+        texels,
+        (0..count.min(desc.levels())).map(level).collect(),
+        Metadata::of("DDS"),
+    )
+}

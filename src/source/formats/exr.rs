@@ -1,0 +1,289 @@
+//! OpenEXR, read chunk by chunk from any number of threads.
+
+use std::io::Seek;
+use std::ops::Range;
+use std::sync::Arc;
+
+use exr::block::UncompressedBlock;
+use exr::block::chunk::Chunk;
+use exr::math::Vec2;
+use exr::meta::attribute::{IntegerBounds, LevelMode, SampleType};
+use exr::meta::header::Header;
+use exr::meta::{BlockDescription, MetaData, mip_map_levels, rip_map_levels};
+use half::f16;
+
+use super::{Decoder, Opened};
+use crate::Result;
+use crate::source::{Input, Metadata, OpenOptions, SourceInfo, StoredLevel, Window};
+use crate::texture::{Alpha, Channels, Encoding, Extent, Format, Region, TextureDesc};
+
+const MAX_CHUNK_BYTES: u64 = 1 << 30;
+
+struct Exr {
+    input: Arc<Input>,
+    meta: MetaData,
+    part: usize,
+    /// The file's channel for each of ours. A fourth may be missing.
+    picks: Vec<usize>,
+    format: Format,
+    tile: Extent,
+    levels: Vec<Level>,
+    /// Where the part's table of offsets ends.
+    table_end: u64,
+}
+
+struct Level {
+    index: Vec2<usize>,
+    extent: Extent,
+    /// Where its offsets start.
+    table: u64,
+}
+
+/// A part's channels, each with the part's name in front if it has one and they lack it.
+fn names(header: &Header) -> Vec<String> {
+    let part = header.own_attributes.layer_name.as_ref().map(|name| format!("{name}."));
+    let name = |name: String| {
+        part.as_ref()
+            .filter(|part| !name.starts_with(*part))
+            .map_or(name.clone(), |part| format!("{part}{name}"))
+    };
+    header.channels.list.iter().map(|channel| name(channel.name.to_string())).collect()
+}
+
+/// Colour if there is any, else luminance, else what little there is. The shortest layer name wins.
+fn usual_channels(names: &[String]) -> Option<(Vec<usize>, bool)> {
+    let mut layers: Vec<_> =
+        names.iter().map(|name| &name[..name.rfind('.').map_or(0, |dot| dot + 1)]).collect();
+    layers.sort_by_key(|layer| layer.len());
+    let find = |layer: &str, name: &str| {
+        names.iter().position(|other| {
+            other.strip_prefix(layer).is_some_and(|rest| rest.eq_ignore_ascii_case(name))
+        })
+    };
+    let sets: [&[&str]; 7] = [
+        &["R", "G", "B"],
+        &["red", "green", "blue"],
+        &["X", "Y", "Z"],
+        &["Y"],
+        &["R", "G"],
+        &["U", "V"],
+        &["R"],
+    ];
+    let mut candidates = layers.iter().flat_map(|layer| sets.map(|set| (layer, set)));
+    let found = candidates.find_map(|(layer, set)| {
+        let mut picks: Vec<_> = set.iter().map(|name| find(layer, name)).collect::<Option<_>>()?;
+        let alpha = find(layer, "A").or_else(|| find(layer, "alpha")).filter(|_| set.len() != 2);
+        picks.extend(alpha);
+        Some((picks, alpha.is_some()))
+    });
+    found.or_else(|| (names.len() == 1).then(|| (vec![0], false)))
+}
+
+/// The part, its channels, and whether the last of them is alpha.
+fn choose(headers: &[Header], wanted: &[String]) -> Option<(usize, Vec<usize>, bool)> {
+    headers.iter().enumerate().filter(|(_, header)| !header.deep).find_map(|(part, header)| {
+        let names = names(header);
+        let find = |name: &String| {
+            names
+                .iter()
+                .zip(&header.channels.list)
+                .position(|(full, own)| full == name || own.name == *name.as_str())
+        };
+        let (picks, has_alpha) = match wanted {
+            [] => usual_channels(&names)?,
+            _ => (wanted.iter().map(find).collect::<Option<_>>()?, wanted.len() == 4),
+        };
+        Some((part, picks, has_alpha))
+    })
+}
+
+pub(super) fn open(input: &Arc<Input>, options: &OpenOptions) -> Result<Opened> {
+    let mut reader = input.reader(0);
+    let meta =
+        MetaData::read_from_buffered(&mut reader, false).map_err(|error| input.error(error))?;
+    let all: Vec<_> = meta.headers.iter().flat_map(names).collect();
+    if meta.headers.iter().all(|header| header.deep) {
+        return Err(
+            input.error("deep EXR cannot be read: flatten it, as `oiiotool --flatten` does")
+        );
+    }
+    let Some((part, picks, has_alpha)) = choose(&meta.headers, &options.channels) else {
+        return Err(input.error(format!("choose channels of one part from {}", all.join(", "))));
+    };
+    let header = &meta.headers[part];
+    if header.channels.list.iter().any(|channel| channel.sampling != Vec2(1, 1)) {
+        return Err(input.error(
+            "subsampled channels, as in luminance and chroma, cannot be read: convert it to RGB",
+        ));
+    }
+    let invalid = |error| input.error(error);
+    header.validate(false, &mut false, false).map_err(invalid)?;
+    if format!("{:?}", header.compression).starts_with("HT") {
+        return Err(input.error("HTJ2K compression cannot be read: convert it to ZIP, PIZ or DWA"));
+    }
+
+    let extent = |Vec2(width, height): Vec2<usize>| Extent::new(width as u32, height as u32);
+    let size = header.layer_size;
+    let (tile, sizes): (_, Vec<_>) = match header.blocks {
+        BlockDescription::ScanLines => {
+            (Vec2(size.0, header.compression.scan_lines_per_block()), vec![(Vec2(0, 0), size)])
+        }
+        BlockDescription::Tiles(tiles) => (
+            tiles.tile_size,
+            match tiles.level_mode {
+                LevelMode::Singular => vec![(Vec2(0, 0), size)],
+                LevelMode::MipMap => mip_map_levels(tiles.rounding_mode, size)
+                    .map(|(i, size)| (Vec2(i, i), size))
+                    .collect(),
+                LevelMode::RipMap => rip_map_levels(tiles.rounding_mode, size).collect(),
+            },
+        ),
+    };
+    let tile = extent(tile);
+    if !(1..=MAX_CHUNK_BYTES)
+        .contains(&tile.texels().saturating_mul(header.channels.bytes_per_pixel as u64))
+    {
+        return Err(input.error(format!("its chunks of {tile} are empty or over 1 GiB")));
+    }
+    let before = meta.headers[..part]
+        .iter()
+        .fold(0u64, |sum, header| sum.saturating_add(header.chunk_count as u64));
+    let (mut table, mut levels) =
+        (reader.stream_position()?.saturating_add(before.saturating_mul(8)), Vec::new());
+    for (index, size) in sizes {
+        // Of a rip map, the levels that are reduced alike both ways.
+        levels.extend((index.0 == index.1).then_some(Level { index, extent: extent(size), table }));
+        table = table.saturating_add(extent(size).in_tiles(tile).texels().saturating_mul(8));
+    }
+    input.check(table, 0)?;
+
+    let channels = match picks.len() {
+        1 => Channels::Grey,
+        2 if has_alpha => Channels::GreyAlpha,
+        2 => Channels::Rg,
+        _ => Channels::Rgba,
+    };
+    let is_half =
+        picks.iter().all(|&pick| header.channels.list[pick].sample_type == SampleType::F16);
+    let format = Format::new(channels, if is_half { Encoding::F16 } else { Encoding::F32 });
+    let desc = TextureDesc::new(levels[0].extent.width, levels[0].extent.height, format)
+        .with_alpha(if has_alpha { Alpha::Premultiplied } else { Alpha::Opaque });
+    let info = SourceInfo::with_levels(
+        desc,
+        levels.iter().map(|level| StoredLevel::new(level.extent, Some(tile))),
+    );
+    let window = |IntegerBounds { position: Vec2(x, y), size }| Window {
+        x,
+        y,
+        width: size.0 as u32,
+        height: size.1 as u32,
+    };
+    let picked: Vec<_> = picks.iter().map(|&pick| names(header).swap_remove(pick)).collect();
+    let metadata = Metadata {
+        data_window: Some(window(header.data_window())),
+        display_window: Some(window(header.shared_attributes.display_window)),
+        notes: Vec::from_iter(
+            (picked.len() < all.len())
+                .then(|| format!("Its channels {} are read.", picked.join(", "))),
+        ),
+        channels: all,
+        ..Metadata::of("OpenEXR")
+    };
+    Ok(Opened::new(
+        Exr { input: input.clone(), meta, part, picks, format, tile, levels, table_end: table },
+        info,
+        metadata,
+    ))
+}
+
+impl Exr {
+    /// Bytes that hold a chunk. Only the chunk knows its length, but it cannot overlap the next.
+    fn range(&self, level: usize, region: Region) -> Result<Range<u64>> {
+        let Level { extent, table, .. } = self.levels[level];
+        let entry = table
+            + 8 * Region::from(extent.in_tiles(self.tile))
+                .index_of(region.in_tiles(self.tile).start()) as u64;
+        let mut offsets = [0u64; 2];
+        self.input.read_into(
+            entry,
+            bytemuck::cast_slice_mut(
+                &mut offsets[..if entry + 8 < self.table_end { 2 } else { 1 }],
+            ),
+        )?;
+        let [start, next] = offsets;
+        let most = start
+            .saturating_add(self.meta.headers[self.part].max_block_byte_size() as u64 + 24)
+            .min(self.input.len());
+        Ok(start..if next > start { next.min(most) } else { most })
+    }
+}
+
+impl Decoder for Exr {
+    fn read(&self, level: usize, region: Region, out: &mut [u8]) -> Result<()> {
+        let damaged = |reason: &dyn std::fmt::Display| {
+            let [column, row, _] = region.in_tiles(self.tile).start();
+            self.input
+                .error(format!("tile {column},{row} of stored level {level} is damaged: {reason}"))
+        };
+        let range = self.range(level, region)?;
+        if range.start < self.table_end || range.is_empty() {
+            return Err(damaged(&"the file does not hold it"));
+        }
+        let bytes = self.input.read(range.start, range.end - range.start)?;
+        let chunk = Chunk::read(&mut &bytes[..], &self.meta).map_err(|error| damaged(&error))?;
+        let block = UncompressedBlock::decompress_chunk(chunk, &self.meta, false)
+            .map_err(|error| damaged(&error))?;
+        let (channels, width) = (&self.meta.headers[self.part].channels, region.width as usize);
+        let place =
+            (self.part, self.levels[level].index, Vec2(region.x as usize, region.y as usize));
+        if (block.index.layer, block.index.level, block.index.pixel_position) != place
+            || block.data.len() as u64 != region.extent().texels() * channels.bytes_per_pixel as u64
+        {
+            return Err(damaged(&"another is in its place"));
+        }
+
+        let (size, stride) = (self.format.encoding().bytes(), self.format.unit_bytes());
+        for (line, out) in
+            block.data.chunks(width * channels.bytes_per_pixel).zip(out.chunks_mut(width * stride))
+        {
+            for channel in 0..self.format.channels().count() {
+                let out =
+                    out.chunks_exact_mut(stride).map(|texel| &mut texel[channel * size..][..size]);
+                let Some(&pick) = self.picks.get(channel) else {
+                    let (half, float) = (f16::ONE.to_ne_bytes(), 1f32.to_ne_bytes());
+                    out.for_each(|out| out.copy_from_slice(if size == 2 { &half } else { &float }));
+                    continue;
+                };
+                let before: usize = channels.list[..pick]
+                    .iter()
+                    .map(|other| other.sample_type.bytes_per_sample())
+                    .sum();
+                let samples = &line[width * before..];
+                match (channels.list[pick].sample_type, size) {
+                    (SampleType::F16, 2) => convert(samples, out, |half: [u8; 2]| half),
+                    (SampleType::F16, _) => convert(samples, out, |half| {
+                        f16::from_ne_bytes(half).to_f32().to_ne_bytes()
+                    }),
+                    (SampleType::F32, _) => convert(samples, out, |float: [u8; 4]| float),
+                    (SampleType::U32, _) => convert(samples, out, |word| {
+                        (u32::from_ne_bytes(word) as f32).to_ne_bytes()
+                    }),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn ranges(&self, level: usize, region: Region) -> Vec<Range<u64>> {
+        Vec::from_iter(self.range(level, region).ok())
+    }
+}
+
+fn convert<'a, const FROM: usize, const TO: usize>(
+    samples: &[u8],
+    out: impl Iterator<Item = &'a mut [u8]>,
+    each: impl Fn([u8; FROM]) -> [u8; TO],
+) {
+    out.zip(samples.as_chunks().0)
+        .for_each(|(out, &sample)| out[..TO].copy_from_slice(&each(sample)));
+}

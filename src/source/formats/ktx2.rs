@@ -1,0 +1,145 @@
+//! The header of a KTX2 file.
+
+use std::sync::Arc;
+
+use image::metadata::Orientation;
+use ktx2::{Format as Vk, Header, LevelIndex, SupercompressionScheme};
+
+use super::Opened;
+use super::surfaces::{self, Inflate, Level, Texels};
+use super::tiff::codec;
+use crate::Result;
+use crate::source::{Input, Metadata};
+use crate::texture::{Alpha, Block, ColorSpace, Extent, Format};
+
+const WAY_OUT: &str = "transcode it to BC or a plain format, as `ktx transcode` does";
+const MAX_KEY_BYTES: u32 = 1 << 20;
+
+fn texels(format: Vk) -> Option<Texels> {
+    use dds::Format::*;
+    Texels::new(match format {
+        Vk::BC1_RGB_UNORM_BLOCK | Vk::BC1_RGB_SRGB_BLOCK => {
+            return Some(Texels::direct(Format::compressed(Block::Bc1Opaque)));
+        }
+        Vk::BC1_RGBA_UNORM_BLOCK | Vk::BC1_RGBA_SRGB_BLOCK => BC1_UNORM,
+        Vk::BC2_UNORM_BLOCK | Vk::BC2_SRGB_BLOCK => BC2_UNORM,
+        Vk::BC3_UNORM_BLOCK | Vk::BC3_SRGB_BLOCK => BC3_UNORM,
+        Vk::BC4_UNORM_BLOCK => BC4_UNORM,
+        Vk::BC4_SNORM_BLOCK => BC4_SNORM,
+        Vk::BC5_UNORM_BLOCK => BC5_UNORM,
+        Vk::BC5_SNORM_BLOCK => BC5_SNORM,
+        Vk::BC6H_UFLOAT_BLOCK => BC6H_UF16,
+        Vk::BC6H_SFLOAT_BLOCK => BC6H_SF16,
+        Vk::BC7_UNORM_BLOCK | Vk::BC7_SRGB_BLOCK => BC7_UNORM,
+        Vk::R8_UNORM | Vk::R8_SRGB => R8_UNORM,
+        Vk::R8_SNORM => R8_SNORM,
+        Vk::R8G8_UNORM => R8G8_UNORM,
+        Vk::R8G8_SNORM => R8G8_SNORM,
+        Vk::R8G8B8_UNORM | Vk::R8G8B8_SRGB => R8G8B8_UNORM,
+        Vk::B8G8R8_UNORM | Vk::B8G8R8_SRGB => B8G8R8_UNORM,
+        Vk::R8G8B8A8_UNORM | Vk::R8G8B8A8_SRGB => R8G8B8A8_UNORM,
+        Vk::R8G8B8A8_SNORM => R8G8B8A8_SNORM,
+        Vk::B8G8R8A8_UNORM | Vk::B8G8R8A8_SRGB => B8G8R8A8_UNORM,
+        Vk::R5G6B5_UNORM_PACK16 => B5G6R5_UNORM,
+        Vk::A1R5G5B5_UNORM_PACK16 => B5G5R5A1_UNORM,
+        Vk::R4G4B4A4_UNORM_PACK16 => A4B4G4R4_UNORM,
+        Vk::A2B10G10R10_UNORM_PACK32 => R10G10B10A2_UNORM,
+        Vk::R16_UNORM => R16_UNORM,
+        Vk::R16_SNORM => R16_SNORM,
+        Vk::R16_SFLOAT => R16_FLOAT,
+        Vk::R16G16_UNORM => R16G16_UNORM,
+        Vk::R16G16_SNORM => R16G16_SNORM,
+        Vk::R16G16_SFLOAT => R16G16_FLOAT,
+        Vk::R16G16B16A16_UNORM => R16G16B16A16_UNORM,
+        Vk::R16G16B16A16_SNORM => R16G16B16A16_SNORM,
+        Vk::R16G16B16A16_SFLOAT => R16G16B16A16_FLOAT,
+        Vk::R32_SFLOAT => R32_FLOAT,
+        Vk::R32G32_SFLOAT => R32G32_FLOAT,
+        Vk::R32G32B32_SFLOAT => R32G32B32_FLOAT,
+        Vk::R32G32B32A32_SFLOAT => R32G32B32A32_FLOAT,
+        Vk::B10G11R11_UFLOAT_PACK32 => R11G11B10_FLOAT,
+        Vk::E5B9G9R9_UFLOAT_PACK32 => R9G9B9E5_SHAREDEXP,
+        _ => return None,
+    })
+}
+
+pub(super) fn open(input: &Arc<Input>) -> Result<Opened> {
+    let mut bytes = [0; Header::LENGTH];
+    input.read_into(0, &mut bytes[..12])?;
+    if bytes.starts_with(b"\xabKTX 11") {
+        return Err(input.error("KTX 1 cannot be read: convert it, as `ktx2ktx2` does"));
+    }
+    input.read_into(0, &mut bytes)?;
+    let header = Header::from_bytes(&bytes).map_err(|error| input.error(error))?;
+    let vk = header
+        .format
+        .ok_or_else(|| input.error(format!("Basis Universal texels cannot be read: {WAY_OUT}")))?;
+    let texels = texels(vk)
+        .ok_or_else(|| input.error(format!("texels of {vk:?} cannot be read: {WAY_OUT}")))?;
+    let inflate: Option<Inflate> = match header.supercompression_scheme {
+        None => None,
+        Some(SupercompressionScheme::Zstandard) => Some(codec::unzstd),
+        Some(SupercompressionScheme::ZLIB) => Some(codec::unzlib),
+        Some(other) => {
+            return Err(
+                input.error(format!("supercompression {other:?} cannot be read: {WAY_OUT}"))
+            );
+        }
+    };
+    let (layers, is_volume) =
+        (header.layer_count.max(1).saturating_mul(header.face_count), header.pixel_depth > 1);
+    if is_volume && layers > 1 {
+        return Err(input.error("an array of volumes cannot be read: give each volume a file"));
+    }
+    let mut descriptor = [0; 16];
+    input.read_into(
+        header.index.dfd_byte_offset.into(),
+        &mut descriptor[..header.index.dfd_byte_length.min(16) as usize],
+    )?;
+    let alpha = if descriptor[15] & 1 == 1 { Alpha::Premultiplied } else { Alpha::Straight };
+    let space =
+        if format!("{vk:?}").contains("SRGB") { ColorSpace::Srgb } else { ColorSpace::Linear };
+    let extent = Extent {
+        width: header.pixel_width,
+        height: header.pixel_height.max(1),
+        depth: layers.max(header.pixel_depth),
+    };
+    let desc = surfaces::describe(&texels, extent, is_volume, space, alpha)
+        .map_err(|error| input.error(error))?;
+
+    let index = input.read(
+        Header::LENGTH as u64,
+        u64::from(header.level_count.clamp(1, desc.levels())) * LevelIndex::LENGTH as u64,
+    )?;
+    let mut levels = Vec::new();
+    for (level, entry) in (0..).zip(index.as_chunks().0.iter().map(LevelIndex::from_bytes)) {
+        let extent = desc.level_extent(level);
+        let (needed, claimed) = (
+            texels.bytes_for(extent),
+            if inflate.is_some() { entry.uncompressed_byte_length } else { entry.byte_length },
+        );
+        if claimed != needed {
+            return Err(
+                input.error(format!("level {level} claims {claimed} bytes, but takes {needed}"))
+            );
+        }
+        let packed = inflate.map(|inflate| (entry.byte_length, inflate));
+        levels.push(Level {
+            offset: entry.byte_offset,
+            stride: needed / u64::from(extent.depth),
+            packed,
+        });
+    }
+    let keys = input.read(
+        header.index.kvd_byte_offset.into(),
+        header.index.kvd_byte_length.min(MAX_KEY_BYTES).into(),
+    )?;
+    let orientation = match keys.windows(17).find_map(|pair| pair.strip_prefix(b"KTXorientation\0"))
+    {
+        Some(b"ru") => Orientation::FlipVertical,
+        Some(b"ld") => Orientation::FlipHorizontal,
+        Some(b"lu") => Orientation::Rotate180,
+        _ => Orientation::NoTransforms,
+    };
+    Ok(Opened { orientation, ..surfaces::open(input, desc, texels, levels, Metadata::of("KTX2"))? })
+}

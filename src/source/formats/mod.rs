@@ -1,0 +1,138 @@
+//! One reader for each format, and the choice among them, which goes by a file's first bytes.
+
+#[cfg(feature = "dds")]
+mod dds;
+#[cfg(feature = "exr")]
+mod exr;
+#[cfg(feature = "ktx2")]
+mod ktx2;
+mod picture;
+mod png;
+#[cfg(any(feature = "dds", feature = "ktx2"))]
+mod surfaces;
+pub(crate) mod tiff;
+
+use std::sync::Arc;
+
+use image::metadata::Orientation;
+
+use super::adapt::{decompressed, linearised, upright};
+use super::{Input, Metadata, OpenOptions, Prefetched, SourceInfo, TileSource};
+use crate::texture::{Channels, ColorSpace, Encoding, Format, Hints, Region};
+use crate::{Error, Result};
+
+/// The part of a reader that knows its format.
+trait Decoder: Send + Sync {
+    /// The arguments have been checked.
+    fn read(&self, level: usize, region: Region, out: &mut [u8]) -> Result<()>;
+
+    /// The bytes that a read will need, as far as they are known.
+    fn ranges(&self, _level: usize, _region: Region) -> Vec<std::ops::Range<u64>> {
+        Vec::new()
+    }
+}
+
+struct Opened {
+    decoder: Box<dyn Decoder>,
+    info: SourceInfo,
+    metadata: Metadata,
+    orientation: Orientation,
+}
+
+impl Opened {
+    fn new(decoder: impl Decoder + 'static, info: SourceInfo, metadata: Metadata) -> Self {
+        Self { decoder: Box::new(decoder), info, metadata, orientation: Orientation::NoTransforms }
+    }
+}
+
+struct FileSource(Arc<Input>, Opened);
+
+impl TileSource for FileSource {
+    fn info(&self) -> SourceInfo {
+        self.1.info.clone()
+    }
+
+    fn read(&self, level: u32, region: Region, out: &mut [u8]) -> Result<()> {
+        self.1.info.check_read(level, region, out)?;
+        self.1.decoder.read(level as usize, region, out)
+    }
+
+    fn metadata(&self) -> Metadata {
+        self.1.metadata.clone()
+    }
+
+    fn prefetch(&self, level: u32, tiles: &[Region]) -> Option<Prefetched> {
+        let extent = self.1.info.levels.get(level as usize)?.extent;
+        let tiles = tiles.iter().filter(|tile| tile.is_within(extent));
+        self.0.prefetch(tiles.flat_map(|&tile| self.1.decoder.ranges(level as usize, tile)))
+    }
+
+    fn advise(&self, hints: Hints) {
+        self.0.advise(hints);
+    }
+
+    fn release(&self) {
+        self.0.release();
+    }
+}
+
+pub(crate) fn open(input: &Arc<Input>, options: &OpenOptions) -> Result<Arc<dyn TileSource>> {
+    if options.channels.len() > 4 {
+        return Err(input.error("at most four channels can be chosen"));
+    }
+    let mut opened = match &input.read(0, input.len().min(4))?[..] {
+        b"II*\0" | b"II+\0" | b"MM\0*" | b"MM\0+" => tiff::open(input, options),
+        b"\x89PNG" => png::open(input),
+        #[cfg(feature = "exr")]
+        b"v/1\x01" => exr::open(input, options),
+        #[cfg(feature = "dds")]
+        b"DDS " => dds::open(input),
+        #[cfg(feature = "ktx2")]
+        b"\xabKTX" => ktx2::open(input),
+        _ => picture::open(input),
+    }?;
+    if !options.channels.is_empty() && opened.metadata.channels.is_empty() {
+        return Err(input.error("channels can be chosen only from EXR, and grey or RGB TIFF"));
+    }
+    opened.info.desc = options.apply(opened.info.desc);
+    opened.info.validate().map_err(|error| input.error(error))?;
+    input.release();
+
+    let (orientation, why_plain) = (opened.orientation, opened.info.why_not_compressed());
+    let mut source: Arc<dyn TileSource> = Arc::new(FileSource(input.clone(), opened));
+    if let Some(why) = why_plain {
+        source = decompressed(source, why);
+    }
+    if !options.is_as_stored {
+        source = upright(source, orientation);
+    }
+    Ok(if options.color_space == Some(ColorSpace::Srgb) { linearised(source) } else { source })
+}
+
+fn needs_feature(input: &Input, what: &str, feature: &str) -> Error {
+    input.error(format!("{what} needs miptail's feature `{feature}`"))
+}
+
+/// Spreads the RGB texels in the first three quarters of `texels` over all of it, as opaque RGBA.
+fn add_alpha(encoding: Encoding, texels: &mut [u8]) {
+    fn spread<const N: usize>(texels: &mut [u8], one: &[u8]) {
+        let channels = texels.as_chunks_mut::<N>().0;
+        let one = std::array::from_fn(|i| one[i]);
+        for i in (0..channels.len() / 4).rev() {
+            let texel = [channels[3 * i], channels[3 * i + 1], channels[3 * i + 2], one];
+            channels[4 * i..][..4].copy_from_slice(&texel);
+        }
+    }
+    let mut one = [0; 4];
+    Format::new(Channels::Grey, encoding).encode(&[1.0], &mut one);
+    match encoding.bytes() {
+        1 => spread::<1>(texels, &one),
+        2 => spread::<2>(texels, &one),
+        _ => spread::<4>(texels, &one),
+    }
+}
+
+/// What holds this many samples a texel: grey, grey and alpha, or colour.
+fn channels_for(samples: usize) -> Channels {
+    [Channels::Grey, Channels::GreyAlpha, Channels::Rgba][samples.clamp(1, 3) - 1]
+}

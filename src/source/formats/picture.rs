@@ -1,0 +1,137 @@
+//! JPEG and the smaller formats of the `image` crate, as one tile: it cannot decode less than all.
+
+use std::sync::Arc;
+
+use image::metadata::Orientation;
+use image::{ColorType, ImageDecoder, ImageFormat, codecs};
+
+use super::{Decoder, Opened, add_alpha, channels_for, needs_feature};
+use crate::Result;
+use crate::source::{Input, Metadata, SourceInfo};
+use crate::texture::{Alpha, Encoding, Format, Region, TextureDesc};
+
+struct Picture {
+    input: Arc<Input>,
+    container: ImageFormat,
+    encoding: Encoding,
+}
+
+pub(super) fn open(input: &Arc<Input>) -> Result<Opened> {
+    let container = recognise(input)?;
+    let mut decoder = decoder(input, container)?;
+    let color = decoder.color_type();
+    let encoding = match color {
+        ColorType::L8 | ColorType::La8 | ColorType::Rgb8 | ColorType::Rgba8 => Encoding::Srgb8,
+        ColorType::L16 | ColorType::La16 | ColorType::Rgb16 | ColorType::Rgba16 => {
+            Encoding::Unorm16
+        }
+        ColorType::Rgb32F | ColorType::Rgba32F => Encoding::F32,
+        other => return Err(input.error(format!("texels of type {other:?} cannot be read"))),
+    };
+    let ((width, height), format) =
+        (decoder.dimensions(), Format::new(channels_for(color.channel_count().into()), encoding));
+    let desc = TextureDesc::new(width, height, format).with_alpha(if color.has_alpha() {
+        Alpha::Straight
+    } else {
+        Alpha::Opaque
+    });
+    // A damaged profile or orientation should not cost the picture.
+    let metadata = Metadata {
+        icc_profile: decoder.icc_profile().ok().flatten(),
+        ..Metadata::of(&format!("{container:?}").to_uppercase())
+    };
+    let picture = Picture { input: input.clone(), container, encoding };
+    Ok(Opened {
+        orientation: decoder.orientation().unwrap_or(Orientation::NoTransforms),
+        ..Opened::new(picture, SourceInfo::new(desc).tiled(desc.extent), metadata)
+    })
+}
+
+fn recognise(input: &Input) -> Result<ImageFormat> {
+    let start = input.read(0, input.len().min(132))?;
+    let has = |at: usize, mark: &[u8]| start.get(at..).is_some_and(|rest| rest.starts_with(mark));
+    let others: [(_, &[u8], _); 7] = [
+        (0, b"\0\0\0\x0cjP  ", "JPEG 2000 outside a TIFF"),
+        (0, b"\xff\x4f\xff\x51", "JPEG 2000 outside a TIFF"),
+        (0, b"\xff\x0a", "JPEG XL"),
+        (4, b"JXL ", "JPEG XL"),
+        (4, b"ftyp", "HEIF or AVIF"),
+        (0, b"8BPS", "a Photoshop document"),
+        (128, b"DICM", "DICOM"),
+    ];
+    if let Some((.., name)) = others.iter().find(|(at, mark, _)| has(*at, mark)) {
+        return Err(input.error(format!(
+            "{name} cannot be read: convert it to TIFF, as `vips tiffsave --tile --pyramid` does"
+        )));
+    } else if has(0, b"\xabKTX") {
+        return Err(needs_feature(input, "KTX", "ktx2"));
+    }
+    // TGA has no signature, so the name is the guess of last resort.
+    let named =
+        || ImageFormat::from_path(input.path()).ok().filter(|&named| named == ImageFormat::Tga);
+    image::guess_format(&start)
+        .ok()
+        .or_else(named)
+        .ok_or_else(|| input.error("not a picture in any known format"))
+}
+
+fn decoder(input: &Arc<Input>, container: ImageFormat) -> Result<Box<dyn ImageDecoder>> {
+    fn boxed(
+        decoder: image::ImageResult<impl ImageDecoder + 'static>,
+    ) -> image::ImageResult<Box<dyn ImageDecoder>> {
+        Ok(Box::new(decoder?))
+    }
+    let reader = input.reader(0);
+    let decoder = match container {
+        ImageFormat::Jpeg => boxed(codecs::jpeg::JpegDecoder::new(reader)),
+        #[cfg(feature = "webp")]
+        ImageFormat::WebP => boxed(codecs::webp::WebPDecoder::new(reader)),
+        #[cfg(feature = "pictures")]
+        ImageFormat::Bmp => boxed(codecs::bmp::BmpDecoder::new(reader)),
+        #[cfg(feature = "pictures")]
+        ImageFormat::Farbfeld => boxed(codecs::farbfeld::FarbfeldDecoder::new(reader)),
+        #[cfg(feature = "pictures")]
+        ImageFormat::Gif => boxed(codecs::gif::GifDecoder::new(reader)),
+        #[cfg(feature = "pictures")]
+        ImageFormat::Hdr => boxed(codecs::hdr::HdrDecoder::new(reader)),
+        #[cfg(feature = "pictures")]
+        ImageFormat::Ico => boxed(codecs::ico::IcoDecoder::new(reader)),
+        #[cfg(feature = "pictures")]
+        ImageFormat::Pnm => boxed(codecs::pnm::PnmDecoder::new(reader)),
+        #[cfg(feature = "pictures")]
+        ImageFormat::Qoi => boxed(codecs::qoi::QoiDecoder::new(reader)),
+        #[cfg(feature = "pictures")]
+        ImageFormat::Tga => boxed(codecs::tga::TgaDecoder::new(reader)),
+        other => {
+            let features = [
+                (ImageFormat::OpenExr, "exr"),
+                (ImageFormat::Dds, "dds"),
+                (ImageFormat::WebP, "webp"),
+            ];
+            let feature =
+                features.iter().find(|known| known.0 == other).map_or("pictures", |known| known.1);
+            return Err(needs_feature(input, &format!("{other:?}"), feature));
+        }
+    };
+    let mut limits = image::Limits::no_limits();
+    limits.max_alloc = Some(SourceInfo::MAX_TILE_BYTES);
+    decoder
+        .and_then(|mut decoder| decoder.set_limits(limits).map(|()| decoder))
+        .map_err(|error| input.error(error))
+}
+
+impl Decoder for Picture {
+    fn read(&self, _: usize, _: Region, out: &mut [u8]) -> Result<()> {
+        let decoder = decoder(&self.input, self.container)?;
+        let is_rgb = decoder.color_type().channel_count() == 3;
+        let len = if is_rgb { out.len() / 4 * 3 } else { out.len() };
+        if decoder.total_bytes() != len as u64 {
+            return Err(self.input.error("the picture has changed since it was opened"));
+        }
+        decoder.read_image_boxed(&mut out[..len]).map_err(|error| self.input.error(error))?;
+        if is_rgb {
+            add_alpha(self.encoding, out);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,101 @@
+//! UDIM sets: textures that are sampled as one, through an id of their own.
+
+use std::sync::Arc;
+
+use super::Streamer;
+use crate::backend::{Backend, Cell, Record};
+use crate::error::require;
+use crate::texture::{
+    Address, Extent, Format, Hints, Layout, Page, Sampler, Shape, TextureDesc, TextureId, Tile,
+};
+use crate::{Error, Result, TileSource};
+
+/// Members lie within this many units of the origin, each way.
+const REACH: u32 = 1 << 16;
+
+pub(super) type Members = Vec<([u32; 2], TextureId)>;
+
+impl<B: Backend> Streamer<B> {
+    /// Adds flat textures of any sizes and formats as one, each at the whole parts of its coordinates.
+    ///
+    /// Sample the result by level or by gradients like any texture, but with `v` running upward, as UDIM
+    /// has it. Holes cost nothing, and give the sampler's fallback colour, as exact. Each member clamps at
+    /// its own edges. [`remove`](Self::remove) and [`set_sampler`](Self::set_sampler) take the set's id;
+    /// other methods take those of its [`members`](Self::members).
+    pub fn add_udim(
+        &mut self,
+        tiles: impl IntoIterator<Item = ([u32; 2], Arc<dyn TileSource>)>,
+        sampler: Sampler,
+        hints: Hints,
+    ) -> Result<TextureId> {
+        let (id, mut members) = (self.next_id()?, Members::new());
+        self.reserve(id, 0)?;
+        self.free_ids.pop_front_if(|free| *free == id);
+        let add = |(place @ [u, v], source): ([u32; 2], Arc<dyn TileSource>)| {
+            require!(
+                u < REACH && v < REACH,
+                "a member of a UDIM set cannot be at {u},{v}, past {REACH}"
+            );
+            require!(
+                members.iter().all(|member| member.0 != place),
+                "a UDIM set has two members at {u},{v}"
+            );
+            require!(
+                source.info().desc().shape == Shape::Flat,
+                "the member of a UDIM set at {u},{v} is not flat"
+            );
+            members.push((place, self.add_with(source, sampler.address(Address::Clamp), hints)?));
+            Ok(())
+        };
+        let added = tiles.into_iter().try_for_each(add);
+        self.needs.members += members.len();
+        self.sets.insert(id, members);
+        let shown =
+            added.and_then(|()| self.reserve(id, 0)).and_then(|()| self.show_set(id, sampler));
+        shown.map(|()| id).or_else(|error| self.remove(id).and(Err(error)))
+    }
+
+    /// The places and ids of a set's members.
+    pub fn members(&self, set: TextureId) -> Result<&[([u32; 2], TextureId)]> {
+        self.sets.get(&set).map(Vec::as_slice).ok_or(Error::UnknownTexture(set))
+    }
+
+    fn show_set(&self, id: TextureId, sampler: Sampler) -> Result<()> {
+        let layout = Layout::new(TextureDesc::new(1, 1, Format::RGBA8), Extent::new(1, 1))?;
+        let mut table = self.shared.table.lock();
+        table.set_record(
+            id.slot(),
+            Some(Record { id, layout, sampler, binding: Default::default(), is_set: true }),
+        );
+        for &([u, v], member) in self.members(id)? {
+            table
+                .insert(Cell { tile: Tile::new(id.slot(), 0, u, v), page: Page(member.to_bits()) });
+        }
+        Ok(())
+    }
+
+    pub(super) fn set_sampler_of_set(&mut self, id: TextureId, sampler: Sampler) -> Result<()> {
+        for (_, member) in self.members(id)?.to_vec() {
+            unless_removed(self.set_sampler(member, sampler.address(Address::Clamp)))?;
+        }
+        self.show_set(id, sampler)
+    }
+
+    pub(super) fn remove_set(&mut self, id: TextureId, members: Members) -> Result<()> {
+        let mut table = self.shared.table.lock();
+        table.set_record(id.slot(), None);
+        members.iter().for_each(|&([u, v], _)| table.remove(Tile::new(id.slot(), 0, u, v)));
+        drop(table);
+        self.needs.members -= members.len();
+        self.free_ids.extend(id.successor());
+        members.into_iter().try_for_each(|(_, member)| unless_removed(self.remove(member)))
+    }
+}
+
+/// A caller may have removed a member by its own id.
+fn unless_removed(result: Result<()>) -> Result<()> {
+    match result {
+        Err(Error::UnknownTexture(_)) => Ok(()),
+        other => other,
+    }
+}
