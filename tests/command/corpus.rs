@@ -20,7 +20,8 @@ fn block_means(path: &Path) -> ([usize; 2], Vec<f64>) {
             for column in 0..4 {
                 let samples = &line.value.as_chunks().0[edge(column, 0)..edge(column + 1, 0)];
                 let count = samples.len() * (edge(row + 1, 1) - edge(row, 1));
-                let sum: f64 = samples.iter().map(|&bytes| f64::from(f32::from_ne_bytes(bytes))).sum();
+                let sum: f64 =
+                    samples.iter().map(|&bytes| f64::from(f32::from_ne_bytes(bytes))).sum();
                 // Its channels are A, B, G and R.
                 sums[16 * row + 4 * column + 3 - line.location.channel] += sum / count as f64;
             }
@@ -32,21 +33,30 @@ fn block_means(path: &Path) -> ([usize; 2], Vec<f64>) {
 }
 
 fn check(backend: &str) {
-    let corpus = PathBuf::from(std::env::var_os("MIPTAIL_CORPUS").expect("MIPTAIL_CORPUS is not set"));
+    let corpus =
+        PathBuf::from(std::env::var_os("MIPTAIL_CORPUS").expect("MIPTAIL_CORPUS is not set"));
     let table = std::fs::read_to_string(corpus.join("EXPECTED.tsv")).unwrap();
     let folder = tempfile::tempdir().unwrap();
     let fault = |row: &str| {
         let fields: Vec<_> = row.split('\t').collect();
         let (mut command, out) = (Command::new(crate::program()), folder.path().join("out.exr"));
-        command.args(["extract", "--raw", "--backend", backend, "-o"]).arg(&out).arg(corpus.join(fields[0]));
+        command
+            .args(["extract", "--raw", "--backend", backend, "-o"])
+            .arg(&out)
+            .arg(corpus.join(fields[0]));
         let output = command.output().unwrap();
         if !output.status.success() {
             return Some(String::from_utf8_lossy(&output.stderr).into_owned());
         }
-        let ((size, means), tolerance) = (block_means(&out), if fields[4] == "lossy" { 0.012 } else { 0.006 });
-        let mut pairs = means.into_iter().zip(fields[3].split(',').map(|mean| mean.parse::<f64>().unwrap()));
-        let wrong = pairs.find(|(ours, expected)| ours.is_nan() || (ours - expected).abs() > tolerance * expected.abs().max(1.0));
-        (wrong.is_some() || size.map(|side| side.to_string()) != fields[1..3]).then(|| format!("{}: {size:?}, {wrong:?}", fields[0]))
+        let ((size, means), tolerance) =
+            (block_means(&out), if fields[4] == "lossy" { 0.012 } else { 0.006 });
+        let mut pairs =
+            means.into_iter().zip(fields[3].split(',').map(|mean| mean.parse::<f64>().unwrap()));
+        let wrong = pairs.find(|(ours, expected)| {
+            ours.is_nan() || (ours - expected).abs() > tolerance * expected.abs().max(1.0)
+        });
+        (wrong.is_some() || size.map(|side| side.to_string()) != fields[1..3])
+            .then(|| format!("{}: {size:?}, {wrong:?}", fields[0]))
     };
     let faults: Vec<_> = table.lines().skip(1).filter_map(fault).collect();
     assert!(table.lines().count() > 1 && faults.is_empty(), "{faults:#?}");

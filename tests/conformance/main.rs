@@ -1,6 +1,7 @@
 //! One suite for every backend. Each test runs as `cpu::…`, and on both GPU backends with `--ignored`.
 
 mod colour;
+mod compressed;
 mod gpu;
 mod hints;
 mod reference;
@@ -8,6 +9,7 @@ mod requests;
 mod residency;
 mod rig;
 mod sampling;
+mod sets;
 
 macro_rules! suite {
     ($($module:ident: [$($test:ident),* $(,)?]),* $(,)?) => {
@@ -82,6 +84,12 @@ suite! {
         uncached_reads_pass_the_systems_cache,
         each_kind_of_staging_gives_the_same_texels_or_is_refused_by_name,
     ],
+    compressed: [
+        every_kind_of_block_equals_a_dense_texture_and_another_decoder,
+        blocks_at_odd_sizes_and_in_layers_are_right_on_every_level,
+        blocks_stay_compressed_on_a_gpu_unless_levels_that_matter_are_missing,
+    ],
+    sets: [a_set_without_1001_with_holes_and_mixed_sizes_samples_as_one_texture],
     colour: [
         checkerboard_mips_are_188_in_srgb_and_128_in_data,
         mips_beside_transparent_texels_have_no_fringe,

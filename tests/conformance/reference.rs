@@ -1,8 +1,8 @@
 //! Test textures, and a textbook sampler of dense ones that shares no code with the library.
 
 use miptail::{
-    Address, Channels, Encoding, Filter, Lookup, Region, Result, Sampler, Shape, SourceInfo,
-    TextureDesc, TileSource,
+    Address, Block, Channels, Encoding, Extent, Filter, Format, Lookup, Region, Result, Sampler,
+    Shape, SourceInfo, TextureDesc, TileSource,
 };
 
 /// Every channel of every texel of every level is a hash of its own address.
@@ -23,11 +23,53 @@ impl Coded {
         ([level, x, y, z, channel as u32, 0].into_iter().fold(self.seed, mix) >> 7) as u8
     }
 
+    /// Noise, but for BC6H, whose colours would then be huge.
+    fn block(&self, block: Block, level: u32, index: [u32; 3]) -> Vec<u8> {
+        let mut bits =
+            u128::from_le_bytes(std::array::from_fn(|byte| self.code(level, index, byte)));
+        if matches!(block, Block::Bc6h | Block::Bc6hSigned) {
+            // The mode with two plain 10-bit endpoints, which are kept between about 0.4 and 0.75.
+            let (least, spread) = if block == Block::Bc6h { (448, 31) } else { (224, 15) };
+            let endpoint = |i: u32| (least | bits >> (5 + 10 * i) & spread) << (5 + 10 * i);
+            bits = bits >> 65 << 65 | (0..6).map(endpoint).sum::<u128>() | 3;
+        }
+        // BC7 has no mode without a bit in its first byte.
+        bits |= u128::from(block == Block::Bc7) << 7;
+        bits.to_le_bytes()[..self.desc.format().bytes_for(Extent::new(4, 4)) as usize].into()
+    }
+
+    /// By a decoder that the library does not use for blocks.
+    fn decoded(&self, block: Block, level: u32, [x, y, z]: [u32; 3]) -> [f32; 4] {
+        use dds::Format::*;
+        let formats = [
+            BC1_UNORM, BC1_UNORM, BC2_UNORM, BC3_UNORM, BC4_UNORM, BC4_SNORM, BC5_UNORM, BC5_SNORM,
+            BC6H_UF16, BC6H_SF16, BC7_UNORM,
+        ];
+        let (bytes, mut texels) = (self.block(block, level, [x / 4, y / 4, z]), [[0f32; 4]; 16]);
+        let view = dds::ImageViewMut::new(
+            bytemuck::cast_slice_mut(&mut texels),
+            dds::Size::new(4, 4),
+            dds::ColorFormat::RGBA_F32,
+        );
+        dds::decode(&mut &bytes[..], view.unwrap(), formats[block as usize], &Default::default())
+            .unwrap();
+        let mut texel = texels[(y % 4 * 4 + x % 4) as usize];
+        if matches!(block, Block::Bc4Signed | Block::Bc5Signed) {
+            texel = texel.map(|value| 2.0 * value - 1.0);
+        } else if self.desc.format().encoding() == Encoding::Srgb8 {
+            texel[..3].iter_mut().for_each(|value| *value = srgb_to_linear(*value));
+        }
+        expand(self.desc.format(), texel)
+    }
+
     pub fn color(&self, level: u32, texel: [u32; 3]) -> [f32; 4] {
         let format = self.desc.format();
+        if let Some(block) = format.block() {
+            return self.decoded(block, level, texel);
+        }
         let count = format.channels().count();
         expand(
-            format.channels(),
+            format,
             std::array::from_fn(|channel| {
                 let code = f32::from(self.code(level, texel, channel));
                 match format.encoding() {
@@ -50,6 +92,18 @@ impl TileSource for Coded {
     fn read(&self, level: u32, region: Region, mut out: &mut [u8]) -> Result<()> {
         use std::io::Write;
         let format = self.desc.format();
+        if let Some(block) = format.block() {
+            let blocks = Region {
+                x: region.x / 4,
+                y: region.y / 4,
+                width: region.width.div_ceil(4),
+                height: region.height.div_ceil(4),
+                ..region
+            };
+            return Ok(blocks
+                .positions()
+                .try_for_each(|index| out.write_all(&self.block(block, level, index)))?);
+        }
         for texel in region.positions() {
             for code in
                 (0..format.channels().count()).map(|channel| self.code(level, texel, channel))
@@ -72,8 +126,11 @@ pub fn srgb_to_linear(value: f32) -> f32 {
     if value <= 0.04045 { value / 12.92 } else { ((value + 0.055) / 1.055).powf(2.4) }
 }
 
-pub fn expand(channels: Channels, [a, b, c, d]: [f32; 4]) -> [f32; 4] {
-    match channels {
+pub fn expand(format: Format, [a, b, c, d]: [f32; 4]) -> [f32; 4] {
+    match format.channels() {
+        _ if matches!(format.block(), Some(Block::Bc1Opaque | Block::Bc6h | Block::Bc6hSigned)) => {
+            [a, b, c, 1.0]
+        }
         Channels::Grey => [a, a, a, 1.0],
         Channels::GreyAlpha => [a, a, a, b],
         Channels::Rg => [a, b, 0.0, 1.0],
@@ -166,7 +223,7 @@ pub fn within_level(
         let [x, y, z] = [0, 1, 2].map(|axis| taps[axis][corner >> axis & 1]);
         let color = match (x.0, y.0, z.0) {
             (Some(x), Some(y), Some(z)) => source.color(level, [x, y, z]),
-            _ => expand(source.desc.format().channels(), BORDER),
+            _ => expand(source.desc.format(), BORDER),
         };
         add(&mut sum, color.map(f64::from), x.1 * y.1 * z.1);
     }

@@ -102,7 +102,7 @@ impl Rig for Sparse {
                 .as_chunks()
                 .0
                 .iter()
-                .map(|&color| reference::expand(desc.format().channels(), color))
+                .map(|&color| reference::expand(desc.format(), color))
                 .collect()
         })
     }

@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use miptail::{
-    Address, Channels, Encoding, Filter, Format, Lookup, Region, Sampler, Shape, Streamer,
+    Address, Block, Channels, Encoding, Filter, Format, Lookup, Region, Sampler, Shape, Streamer,
     TextureDesc, Waited,
 };
 
@@ -47,6 +47,18 @@ pub fn with_gradients(desc: &TextureDesc, query: Query, ratio: u32, rng: &mut Rn
     Query { gradients: if rng.bool() { [ddx, ddy] } else { [ddy, ddx] }, has_gradients: 1, ..query }
 }
 
+/// Blocks may be rounded to 8 bits before or after they are decoded from sRGB, and hardware may be rougher
+/// still with the first five kinds.
+fn decoders_differ_by<B: Rig>(desc: &TextureDesc) -> f32 {
+    let steps = match desc.format().block() {
+        None => 0.0,
+        Some(Block::Bc6h | Block::Bc6hSigned | Block::Bc7) => 1.0,
+        Some(_) if B::NAME == "cpu" => 1.0,
+        Some(_) => 8.0,
+    };
+    steps / 255.0 * if desc.format().encoding() == Encoding::Srgb8 { 2.5 } else { 1.0 }
+}
+
 /// Adds the texture afresh, so that only what the queries ask for is resident.
 fn compare<B: Rig>(
     streamer: &mut Streamer<B::Backend>,
@@ -65,6 +77,7 @@ fn compare<B: Rig>(
         && (source.desc.format().encoding() == Encoding::Srgb8
             || settings.address.contains(&Address::Mirror));
     let limit = if is_exact { 1e-6 } else { f32::from(1 + u8::from(is_rougher)) / 255.0 };
+    let limit = limit + if B::NAME == "cpu" { decoders_differ_by::<B>(&source.desc) } else { 0.0 };
     for ((sample, expected), query) in samples.iter().zip(expected).zip(queries) {
         assert!(
             distance(sample.color, expected) <= limit,
@@ -76,7 +89,7 @@ fn compare<B: Rig>(
     streamer.remove(id).unwrap();
 }
 
-fn compare_by_level<B: Rig>(
+pub fn compare_by_level<B: Rig>(
     descs: impl IntoIterator<Item = TextureDesc>,
     modes: &[Address],
     count: usize,
@@ -145,7 +158,7 @@ pub fn odd_sizes_are_right_on_every_level<B: Rig>() {
     every_texel_reads_back::<B>(&descs);
 }
 
-fn every_texel_reads_back<B: Rig>(descs: &[TextureDesc]) {
+pub fn every_texel_reads_back<B: Rig>(descs: &[TextureDesc]) {
     let mut streamer = B::streamer(64);
     for &desc in descs {
         let source = Coded::new(desc);
@@ -155,8 +168,9 @@ fn every_texel_reads_back<B: Rig>(descs: &[TextureDesc]) {
             for (texel, color) in region.positions().zip(streamer.read(id, level, region).unwrap())
             {
                 assert!(
-                    distance(color, source.color(level, texel)) < 1e-6,
-                    "{texel:?} of level {level} of {desc:?}"
+                    distance(color, source.color(level, texel))
+                        < 1e-6 + decoders_differ_by::<B>(&desc),
+                    "{color:?} at {texel:?} of level {level} of {desc:?}"
                 );
             }
         }
