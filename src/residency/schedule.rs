@@ -225,8 +225,11 @@ impl Residency {
 
     fn requeue(&mut self, tile: Tile) {
         self.transition(tile, State::Queued);
-        let for_host = self.entry(tile).is_some_and(|entry| entry.for_host);
-        let is_first = tile.is_tail() || self.hints(tile.slot()).contains(Hints::LOW_LATENCY);
+        let (for_host, pins) =
+            self.entry(tile).map_or((false, 0), |entry| (entry.for_host, entry.pins));
+        // A pin must not wait behind requests that have no room.
+        let is_first =
+            tile.is_tail() || pins > 0 || self.hints(tile.slot()).contains(Hints::LOW_LATENCY);
         let queue = if for_host { &mut self.wants.host } else { &mut self.wants.unparked };
         if is_first { queue.push_front(tile) } else { queue.push_back(tile) }
     }

@@ -2,7 +2,7 @@
 //!
 //! Both levels cover the same picture edge to edge, so odd sizes shift nothing.
 
-use crate::texture::{Alpha, Extent, Region, TextureDesc};
+use crate::texture::{Alpha, Extent, Format, Region, TextureDesc, srgb};
 
 /// Added to alpha as a weight, so that wholly transparent areas keep their average colour.
 const FAINT: f32 = 1.0 / (1u64 << 40) as f32;
@@ -26,10 +26,32 @@ fn taps(texel: u32, from: u32, to: u32) -> impl Iterator<Item = (u32, f32)> + Cl
 
 /// Fills `dst` from `src`, which must cover `dst.region.rescale(dst.level, src.level)`.
 pub(crate) fn resample(desc: &TextureDesc, src: Patch<&[u8]>, dst: Patch<&mut [u8]>) {
+    let is_halved = src.level == Extent::new(2 * dst.level.width, 2 * dst.level.height)
+        && src.region == dst.region.rescale(dst.level, src.level);
+    let is_opaque = || {
+        src.texels.as_chunks().0.iter().fold(!0, |all, &texel| all & u32::from_le_bytes(texel))
+            >> 24
+            == 255
+    };
     match desc.format.channels().count() {
+        _ if desc.format == Format::RGBA8_SRGB && is_halved && is_opaque() => {
+            halve_opaque_srgb(src, dst)
+        }
         1 => resample_channels::<1>(desc, src, dst),
         2 => resample_channels::<2>(desc, src, dst),
         _ => resample_channels::<4>(desc, src, dst),
+    }
+}
+
+/// The usual photograph, several times as fast.
+fn halve_opaque_srgb(src: Patch<&[u8]>, dst: Patch<&mut [u8]>) {
+    let (tables, width) = (&*srgb::TABLES, dst.region.width as usize);
+    let (pairs, out) = (src.texels.as_chunks::<8>().0, dst.texels.as_chunks_mut::<4>().0);
+    for (rows, out) in pairs.chunks_exact(2 * width).zip(out.chunks_mut(width)) {
+        for ((upper, lower), out) in rows.iter().zip(&rows[width..]).zip(out) {
+            let mean = |c: usize| tables.mean([upper[c], upper[c + 4], lower[c], lower[c + 4]]);
+            *out = [mean(0), mean(1), mean(2), 255];
+        }
     }
 }
 

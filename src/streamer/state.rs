@@ -43,6 +43,8 @@ pub(super) struct Texture {
     pub id: TextureId,
     pub pyramid: Arc<Pyramid>,
     pub sampler: Sampler,
+    /// Its blocks have no alpha, even if they are decoded to texels that have.
+    pub is_rgb: bool,
     pub array_bytes: u64,
     pub array: Option<Arc<dyn Array>>,
     pub bound: Option<(Binding, Box<dyn Send>)>,
@@ -183,7 +185,11 @@ impl State {
             self.slot(slot).zip(self.residency.layout(slot)).map(|(texture, layout)| Record {
                 id: texture.id,
                 layout,
-                sampler: texture.sampler,
+                sampler: if texture.is_rgb {
+                    texture.sampler.opaque_border()
+                } else {
+                    texture.sampler
+                },
                 binding: texture.bound.as_ref().map(|bound| bound.0).unwrap_or_default(),
                 is_set: false,
             });

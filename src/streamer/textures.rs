@@ -9,7 +9,7 @@ use crate::backend::{Backend, Front, Table};
 use crate::error::require;
 use crate::residency::{Counts, Grain, MAX_LOAD_TILES};
 use crate::source::{Pyramid, decompressed};
-use crate::texture::{Hints, Layout, Region, Sampler, Slot, TextureDesc, TextureId};
+use crate::texture::{Block, Hints, Layout, Region, Sampler, Slot, TextureDesc, TextureId};
 use crate::{Result, TileSource};
 
 impl<B: Backend> Streamer<B> {
@@ -91,6 +91,7 @@ impl<B: Backend> Streamer<B> {
             .info()
             .why_not_compressed()
             .or((!self.front.holds_blocks()).then_some("for the CPU"));
+        let is_rgb = source.info().desc().format.block().is_some_and(Block::is_rgb);
         let source = why_plain.map_or(source.clone(), |why| decompressed(source, why));
         self.next_serial += 1;
         let mut pyramid = Pyramid::new(source, self.cache.clone(), self.next_serial, hints)?;
@@ -106,6 +107,7 @@ impl<B: Backend> Streamer<B> {
             id,
             pyramid: pyramid.into(),
             sampler,
+            is_rgb,
             array_bytes,
             array: None,
             bound: None,

@@ -114,6 +114,11 @@ impl Sampler {
         Ok(())
     }
 
+    pub(crate) fn opaque_border(mut self) -> Self {
+        self.border[3] = 1.0;
+        self
+    }
+
     /// The format as this sampler reads it.
     pub(crate) fn view(&self, format: super::Format) -> super::Format {
         if self.raw { format.with_color_space(super::ColorSpace::Linear) } else { format }

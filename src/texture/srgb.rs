@@ -10,6 +10,9 @@ pub(crate) struct Tables {
     limits: [f32; 256],
     /// The code at the start of each bucket. Buckets are narrower than the closest two limits.
     codes: [u8; BUCKETS + 1],
+    /// The first two again, as whole numbers: in which white is 2²⁶, and in which four whites are 2²⁸.
+    quarters: [u32; 256],
+    sum_limits: [u32; 256],
 }
 
 pub(crate) static TABLES: LazyLock<Tables> = LazyLock::new(|| {
@@ -20,6 +23,10 @@ pub(crate) static TABLES: LazyLock<Tables> = LazyLock::new(|| {
         codes: std::array::from_fn(|bucket| {
             limits.partition_point(|&limit| limit <= bucket as f32 / BUCKETS as f32) as u8
         }),
+        quarters: std::array::from_fn(|code| {
+            (exact(code as f64 / 255.0) * (1 << 26) as f32 + 0.5) as u32
+        }),
+        sum_limits: limits.map(|limit| (limit * (1 << 28) as f32).ceil() as u32),
         limits,
     }
 });
@@ -33,6 +40,15 @@ pub(crate) fn to_linear(value: f32) -> f32 {
 }
 
 impl Tables {
+    /// The code nearest to the mean of four in linear light.
+    #[inline(always)]
+    pub fn mean(&self, codes: [u8; 4]) -> u8 {
+        let [a, b, c, d] = codes.map(|code| self.quarters[usize::from(code)]);
+        let sum = a + b + c + d;
+        let code = self.codes[(sum as usize / ((1 << 28) / BUCKETS)).min(BUCKETS)];
+        code + u8::from(sum >= self.sum_limits[usize::from(code)])
+    }
+
     /// The nearest 8-bit code.
     #[inline]
     pub fn encode(&self, linear: f32) -> u8 {
@@ -44,6 +60,15 @@ impl Tables {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_mean_of_codes_is_that_of_their_floats() {
+        for [a, b] in (0..=u16::MAX).map(u16::to_le_bytes) {
+            let mean = (3.0 * TABLES.linear[usize::from(a)] + TABLES.linear[usize::from(b)]) / 4.0;
+            let [low, high] = [0.9999, 1.0001].map(|slack| TABLES.encode(slack * mean));
+            assert!((low..=high).contains(&TABLES.mean([a, a, b, a])), "{a} and {b}");
+        }
+    }
 
     #[test]
     fn encoding_rounds_like_the_formula() {

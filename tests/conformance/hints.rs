@@ -256,10 +256,11 @@ pub fn low_latency_jumps_the_queue_and_high_bandwidth_fills_its_batches<B: Rig>(
             (add::<B>(&mut streamer, slow, NONE), add::<B>(&mut streamer, quick, hints));
         check(&mut streamer, quick, square(4096, 0), Region::new(0, 0, 1, 1));
         streamer.request(slow, 0, Region::new(0, 0, 4096, 1024)).unwrap();
+        while gate.reads.lock().iter().all(|read| read.0 >= 100) {
+            std::thread::yield_now();
+        }
         streamer.sample(quick, &tiles(4096, Region::new(9, 9, 1, 1))).unwrap();
-        while streamer.texture_stats(quick).unwrap().misses < 2
-            || gate.reads.lock().iter().all(|read| read.0 >= 100)
-        {
+        while streamer.texture_stats(quick).unwrap().misses < 2 {
             streamer.wait(Duration::from_millis(1)).unwrap();
         }
         gate.open();

@@ -11,7 +11,7 @@ fn plain(size: [u32; 2], chunk: [u32; 2], value: u64) -> Page {
 
 #[test]
 fn a_marker_stays_within_half_a_texel_on_every_level() {
-    const FULL: [u32; 2] = [2001, 1203];
+    const FULL: [u32; 2] = [2001, 1201];
     const MARKER: [[f32; 2]; 2] = [[1700.0, 1764.0], [1000.0, 1064.0]];
     // Reduced by a whole factor and cut off, rounded up, or stretched to fit.
     let rounded_up = [2.0, 4.0, 8.0]

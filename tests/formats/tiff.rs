@@ -337,14 +337,14 @@ fn a_corrupt_tile_is_named_and_its_neighbours_still_load() {
     corrupt.chunks[1][200] ^= 1;
     // Its own header claims 65,000 texels a side.
     let mut boastful =
-        jpeg_page(Storage { compression: 7, size: [192, 32], ..Storage::RGB }, 6, true);
+        jpeg_page(Storage { compression: 7, size: [192, 128], ..Storage::RGB }, 6, true);
     boastful.chunks[2][7..11].fill(0xfe);
     for (page, good, bad, name) in [(corrupt, 256, 130, "tile 1,0"), (boastful, 0, 130, "tile 2,0")]
     {
         let source = open(file([page]));
         let error = read(&source, 0, Region::new(bad, 0, 1, 1)).unwrap_err().to_string();
         assert!(error.contains(name) && error.contains("FILE.DAT"), "{error}");
-        assert!(read(&source, 0, Region::new(good, 0, 128, 32)).is_ok());
+        read(&source, 0, Region::new(good, 0, 128, 32)).unwrap();
     }
 }
 

@@ -123,10 +123,24 @@ fn add_alpha(encoding: Encoding, texels: &mut [u8]) {
             channels[4 * i..][..4].copy_from_slice(&texel);
         }
     }
+    /// Four texels at a time, which is several times as fast.
+    fn spread_bytes(texels: &mut [u8]) {
+        let (whole, count) = (texels.len() / 16, texels.len() / 4);
+        for i in (4 * whole..count).rev() {
+            texels.copy_within(3 * i..3 * i + 3, 4 * i);
+            texels[4 * i + 3] = 255;
+        }
+        let words = texels.as_chunks_mut::<4>().0;
+        for i in (0..whole).rev() {
+            let [a, b, c] = [0, 1, 2].map(|k| u32::from_le_bytes(words[3 * i + k]));
+            let four = [a, a >> 24 | b << 8, b >> 16 | c << 16, c >> 8];
+            words[4 * i..][..4].copy_from_slice(&four.map(|rgb| (rgb | 255 << 24).to_le_bytes()));
+        }
+    }
     let mut one = [0; 4];
     Format::new(Channels::Grey, encoding).encode(&[1.0], &mut one);
     match encoding.bytes() {
-        1 => spread::<1>(texels, &one),
+        1 => spread_bytes(texels),
         2 => spread::<2>(texels, &one),
         _ => spread::<4>(texels, &one),
     }

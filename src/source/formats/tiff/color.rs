@@ -62,13 +62,18 @@ impl Model {
         };
         let usual = if samples.count < 3 { photometric::GREY } else { photometric::RGB };
         let is_byte = number == Number::Unsigned && samples.bits == 8;
-        let is_aperio_ycbcr =
-            directory.value_or(tags::COMPRESSION, 1)? == compression::APERIO_YCBCR;
+        // These say RGB. Under the second number libvips, which names no software, stores YCbCr, and others RGB.
+        let hides_ycbcr = samples.count >= 3
+            && match directory.value_or(tags::COMPRESSION, 1)? {
+                compression::APERIO_YCBCR => true,
+                compression::LOSSY_JPEG_2000 => directory.field(tags::SOFTWARE).is_none(),
+                _ => false,
+            };
         let (model, count) = match directory.value_or(tags::PHOTOMETRIC, usual)? {
             _ if samples.is_rgba => (Self::Plain, 3),
             kind if is_byte
                 && samples.count >= 3
-                && (kind == photometric::YCBCR || is_aperio_ycbcr) =>
+                && (kind == photometric::YCBCR || hides_ycbcr) =>
             {
                 let luma = reals(directory, tags::YCBCR_COEFFICIENTS, [0.299, 0.587, 0.114])?;
                 (
@@ -83,6 +88,7 @@ impl Model {
                     3,
                 )
             }
+            _ if hides_ycbcr => return refuse("YCbCr JPEG 2000 of over 8 bits"),
             photometric::GREY | photometric::MASK => (Self::Plain, 1),
             photometric::YCBCR if samples.count == 1 => (Self::Plain, 1),
             photometric::INVERTED => (Self::Inverted, 1),

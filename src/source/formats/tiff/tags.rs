@@ -46,6 +46,7 @@ pub mod compression {
     pub const OLD_DEFLATE: u64 = 32946;
     pub const PACKBITS: u64 = 32773;
     pub const APERIO_YCBCR: u64 = 33003;
+    pub const LOSSY_JPEG_2000: u64 = 33004;
     pub const APERIO_RGB: u64 = 33005;
     pub const JPEG_2000: u64 = 34712;
     pub const ZSTD: u64 = 50000;
