@@ -573,7 +573,7 @@ MIPTAIL_FN bool plainly_filter(const Textures& t, const Record& r, const Place& 
     const Spot<S> a = Spot<S>::of(r, p, first).in_layer(r, layer, false), b = Spot<S>::of(r, p, last).in_layer(r, layer, false);
     const Search fine = a.search(t, r), coarse = b.search(t, r);
     const bool has_fine = fine.is_settled(t), has_coarse = coarse.is_settled(t) & (blend > 0.0f);
-    // Both objects first, so that the fetches overlap. 
+    // Both objects first, so that the fetches overlap.
     const u64 fine_slab = r.slab_handle(has_fine ? fine.cell.z : 0, false), coarse_slab = r.slab_handle(has_coarse ? coarse.cell.z : 0, false);
     float4 c = {}, d = {};
     if (has_fine) c = read_page(fine_slab, fine.cell.z, a.x, a.y);
@@ -584,7 +584,8 @@ MIPTAIL_FN bool plainly_filter(const Textures& t, const Record& r, const Place& 
         const auto pages = [&](const Spot<S>& spot, bool has_first) { return (spot.runs_across(r) ? 3 : 1) * (spot.runs_down(r) ? 5 : 1) - has_first; };
 #pragma unroll 1
         for (u32 left = pages(a, has_fine) | (blend > 0.0f ? pages(b, has_coarse) << 4 : 0); left;) {
-            const u32 k = 31 - __clz(left);
+            // First page first, as above, so that the sum does not depend on which of the two read it.
+            const u32 k = __ffs(left) - 1;
             left ^= 1 << k;
             const Spot<S> spot = (k & 4 ? b : a).from(k & 3);
             Search search = spot.search(t, r);

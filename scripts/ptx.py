@@ -54,6 +54,8 @@ def main() -> None:
         sys.exit(__doc__)
     nvrtc = load_nvrtc()
     for source in sorted(path for folder in FOLDERS for path in (ROOT / folder).rglob("*.cu")):
+        if (source.parent / "CMakeLists.txt").exists():
+            continue  # A whole program, which nvcc builds.
         target, ptx = source.with_suffix(".ptx"), compile_ptx(nvrtc, source)
         if target.exists() and target.read_text() == ptx:
             continue

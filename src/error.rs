@@ -1,5 +1,6 @@
 //! The one error type. Every variant is plain data, so formatting one never calls the driver.
 
+use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -13,7 +14,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[non_exhaustive]
 pub enum Error {
     /// A file could not be opened, read or written.
-    #[error("{}: {cause}", path.display())]
+    #[error("{}: {cause}", Printable(&path.to_string_lossy()))]
     #[non_exhaustive]
     Io {
         /// The file.
@@ -22,7 +23,7 @@ pub enum Error {
         cause: Arc<std::io::Error>,
     },
     /// A file is damaged, or uses something that cannot be read.
-    #[error("{}: {reason}", path.display())]
+    #[error("{}: {reason}", Printable(&path.to_string_lossy()))]
     #[non_exhaustive]
     File {
         /// The file.
@@ -55,8 +56,8 @@ pub enum Error {
     #[non_exhaustive]
     Budget {
         /// What was asked for.
-        what: &'static str,
-        /// The bytes that it takes.
+        what: String,
+        /// The least that it takes.
         needed: u64,
         /// The bytes that it could have had.
         available: u64,
@@ -97,14 +98,28 @@ impl Error {
 
     pub(crate) fn file(path: &Path, reason: impl ToString) -> Self {
         // Decoders' messages can span lines and quote the file's own bytes.
-        let reason = reason.to_string().replace(char::is_control, " ");
-        Self::File { path: path.into(), reason: reason.trim().into() }
+        let reason = reason.to_string().trim().replace('\n', " ");
+        Self::File { path: path.into(), reason: Printable(&reason).to_string() }
     }
 }
 
 impl From<std::io::Error> for Error {
     fn from(error: std::io::Error) -> Self {
         Self::other(error)
+    }
+}
+
+/// Text from outside, with whatever a terminal would obey, or show in another order, escaped.
+pub(crate) struct Printable<'a>(pub &'a str);
+
+impl fmt::Display for Printable<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.0.chars().try_for_each(|c| {
+            match c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+                true => write!(f, "{}", c.escape_default()),
+                false => write!(f, "{c}"),
+            }
+        })
     }
 }
 

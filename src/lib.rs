@@ -31,6 +31,8 @@ compile_error!("miptail runs on little-endian machines only, as CUDA does");
 
 mod backend;
 mod bake;
+#[cfg(feature = "capi")]
+mod capi;
 pub mod cuda;
 mod error;
 mod loader;
@@ -45,18 +47,20 @@ pub use backend::{Backend, Cpu, Cuda};
 pub use bake::{BakeOptions, Compression, bake};
 pub use cudarc;
 pub use error::{Error, Result};
-pub use open::{UdimTile, open, open_udim};
+pub use open::{UdimTile, is_udim, open, open_udim};
 pub use residency::Counts;
 #[cfg(feature = "remote")]
 pub use source::Remote;
 pub use source::{
-    ByteSource, Metadata, OpenOptions, PixelSize, Prefetched, Procedural, SourceInfo, StoredLevel,
-    TileSource, Window, terrain,
+    ByteSource, InMemory, Metadata, OpenOptions, PixelSize, Prefetched, Procedural, SourceInfo,
+    StoredLevel, TileSource, Window, terrain,
 };
-pub use streamer::{Config, Frame, FrameReport, Pinned, Stats, Streamer, Waited};
+pub use streamer::{
+    Config, Frame, FrameReport, Pinned, Stats, Streamer, Summary, TextureStats, Waited,
+};
 pub use texture::{
     Address, Alpha, Block, Channels, ColorSpace, Encoding, Extent, Filter, Format, Hints, Lookup,
-    Region, Sample, Sampler, Shape, TextureDesc, TextureId,
+    Region, Sample, Sampler, Shape, TextureDesc, TextureId, Viewport,
 };
 
 /// The text of `miptail.cuh`. For NVRTC, put it in front of a kernel's source in place of the `#include`.

@@ -26,6 +26,11 @@ pub fn open_udim(pattern: impl AsRef<Path>) -> Result<Vec<UdimTile>> {
     OpenOptions::new().open_udim(pattern)
 }
 
+/// Whether a name is a pattern for [`open_udim`], rather than that of a file.
+pub fn is_udim(name: impl AsRef<Path>) -> bool {
+    udim::is_pattern(name.as_ref()) && !name.as_ref().exists()
+}
+
 impl OpenOptions {
     /// Like [`open`], with these settings.
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Arc<dyn TileSource>> {
@@ -43,7 +48,7 @@ impl OpenOptions {
             #[cfg(not(feature = "remote"))]
             return Err(Error::file(name, "addresses need miptail's feature `remote`"));
         }
-        if udim::is_pattern(path) && !path.exists() {
+        if is_udim(path) {
             return Err(Error::file(
                 path,
                 "this names a UDIM set: use open_udim, or name one of its files",

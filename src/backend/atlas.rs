@@ -182,7 +182,7 @@ impl Store for AtlasStore {
             ));
         }
         let memory =
-            TileMemory::new(self.context.cudarc(), u64::from(blocks) * BLOCK_BYTES)?.into();
+            TileMemory::in_context(self.context.clone(), u64::from(blocks) * BLOCK_BYTES)?.into();
         self.slabs.resize_with(self.slabs.len().max(index + 1), || None);
         self.slabs[index] = Some(SlabArrays {
             memory,

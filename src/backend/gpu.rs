@@ -3,19 +3,18 @@
 //! Each frame's launches run after all of the previous frame's, on whatever streams. That is what
 //! lets the tables change in between without a kernel ever seeing them move.
 
-use std::sync::Arc;
-
-use cudarc::driver::CudaStream;
 use cudarc::driver::sys::CUdevice_attribute::*;
 
 use super::atlas::{self, AtlasStore, Columns};
 use super::reports::Reports;
 use super::sparse::{SparseStore, TileShapes};
 use super::{Backend, Connect, Connection, Costs, Front, Record, Setup, Store, Update, refuse};
-use crate::cuda::{Context, Event, Lookups, PinnedMemory, ReportRing, Stream, Tables, Textures};
+use crate::cuda::{
+    Context, Event, HostStream, Lookups, PinnedMemory, ReportRing, Stream, Tables, Textures,
+};
 use crate::loader::Staging;
 use crate::texture::{
-    Block, Channels, Extent, Hints, Lookup, PAGE_BYTES, Region, Sample, Shape, TextureDesc,
+    Block, Channels, Extent, Hints, Lookup, PAGE_BYTES, Raster, Region, Sample, Shape, TextureDesc,
     TextureId,
 };
 use crate::{Error, Result};
@@ -24,7 +23,7 @@ use crate::{Error, Result};
 #[derive(Clone, Debug)]
 pub struct Cuda {
     context: Context,
-    stream: Arc<CudaStream>,
+    stream: Stream,
     is_atlas: bool,
 }
 
@@ -33,8 +32,8 @@ impl Cuda {
     ///
     /// `stream` gives the context, and runs [`Streamer::sample`](crate::Streamer::sample) and
     /// [`Streamer::read`](crate::Streamer::read). Frames can be on any stream of that context.
-    pub fn sparse(stream: &Arc<CudaStream>) -> Result<Self> {
-        let cuda = Self::new(stream, false)?;
+    pub fn sparse(stream: impl Into<HostStream>) -> Result<Self> {
+        let cuda = Self::new(stream.into(), false)?;
         cuda.context.require(CU_DEVICE_ATTRIBUTE_SPARSE_CUDA_ARRAY_SUPPORTED, "sparse arrays")?;
         Ok(cuda)
     }
@@ -42,8 +41,8 @@ impl Cuda {
     /// Keeps pages in dense arrays, behind a table. It streams several times as fast as
     /// [`sparse`](Self::sparse) and has no limit of size, but holds no volumes, lends no plain texture
     /// objects, and filters between pages and levels in software. `stream` is as for `sparse`.
-    pub fn atlas(stream: &Arc<CudaStream>) -> Result<Self> {
-        let cuda = Self::new(stream, true)?;
+    pub fn atlas(stream: impl Into<HostStream>) -> Result<Self> {
+        let cuda = Self::new(stream.into(), true)?;
         cuda.context.require(
             CU_DEVICE_ATTRIBUTE_DEFERRED_MAPPING_CUDA_ARRAY_SUPPORTED,
             "arrays with deferred mapping",
@@ -51,14 +50,14 @@ impl Cuda {
         Ok(cuda)
     }
 
-    fn new(stream: &Arc<CudaStream>, is_atlas: bool) -> Result<Self> {
-        let context = Context::new(stream.context())?;
+    fn new(stream: HostStream, is_atlas: bool) -> Result<Self> {
+        let context = stream.context()?;
         context.require(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, "memory pools")?;
         context.require(CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY, "mapped host memory")?;
         if context.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)? < 7 {
             return Err(Error::Unsupported("this device's compute capability is below 7.0".into()));
         }
-        Ok(Self { context, stream: stream.clone(), is_atlas })
+        Ok(Self { stream: Stream::of_host(&context, stream)?, context, is_atlas })
     }
 }
 
@@ -138,7 +137,7 @@ pub(crate) struct GpuFront {
 }
 
 impl GpuFront {
-    pub fn stream(&self, stream: &Arc<CudaStream>) -> Result<Stream> {
+    pub fn stream(&self, stream: HostStream) -> Result<Stream> {
         Stream::of_host(&self.cuda.context, stream)
     }
 
@@ -167,7 +166,7 @@ impl GpuFront {
         self.tables.begin_frame(&self.streams[0], update.frame, update.period, &units)
     }
 
-    pub fn join(&mut self, stream: &Arc<CudaStream>) -> Result<()> {
+    pub fn join(&mut self, stream: HostStream) -> Result<()> {
         let stream = self.stream(stream)?;
         if !self.streams.iter().any(|joined| joined.is_same(&stream)) {
             self.link.record(&self.streams[0])?;
@@ -204,7 +203,7 @@ impl Front for GpuFront {
     }
 
     fn begin(&mut self, update: Update) -> Result<()> {
-        self.begin_on(self.stream(&self.cuda.stream)?, update)
+        self.begin_on(self.cuda.stream.clone(), update)
     }
 
     fn sample(&mut self, id: TextureId, lookups: &[Lookup]) -> Result<Vec<Sample>> {
@@ -224,6 +223,20 @@ impl Front for GpuFront {
             level,
             region,
         )
+    }
+
+    fn draw(&mut self, id: TextureId, raster: &Raster, pixels: &mut [[u8; 4]]) -> Result<bool> {
+        loaded(&mut self.lookups, &self.cuda.context)?.draw(
+            &self.tables,
+            &self.streams[0],
+            id,
+            raster,
+            pixels,
+        )
+    }
+
+    fn is_open(&self) -> bool {
+        self.is_open
     }
 
     fn end(&mut self) -> Result<()> {

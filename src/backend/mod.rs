@@ -22,7 +22,8 @@ use crate::Result;
 use crate::loader::{Buffer, Decoded};
 use crate::residency::Feedback;
 use crate::texture::{
-    Extent, Hints, Layout, Lookup, Region, Run, Sample, Sampler, Slab, Tail, TextureDesc, TextureId,
+    Extent, Hints, Layout, Lookup, Raster, Region, Run, Sample, Sampler, Slab, Tail, TextureDesc,
+    TextureId,
 };
 
 /// What a [`Streamer`](crate::Streamer) runs on: [`Cuda`] or [`Cpu`]. Others cannot implement it.
@@ -96,6 +97,11 @@ pub(crate) trait Front: Send {
     fn sample(&mut self, id: TextureId, lookups: &[Lookup]) -> Result<Vec<Sample>>;
 
     fn read(&mut self, id: TextureId, level: u32, region: Region) -> Result<Vec<Sample>>;
+
+    /// `pixels` is not empty. Returns whether all were exact.
+    fn draw(&mut self, id: TextureId, raster: &Raster, pixels: &mut [[u8; 4]]) -> Result<bool>;
+
+    fn is_open(&self) -> bool;
 
     /// Ends the frame, if one is open.
     fn end(&mut self) -> Result<()>;

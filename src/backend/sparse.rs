@@ -57,7 +57,7 @@ impl TileShapes {
 }
 
 fn create(context: &Context, desc: TextureDesc) -> Result<(cuda::Array, Extent, Tail)> {
-    let array = cuda::Array::sparse(context.cudarc(), desc)?;
+    let array = cuda::Array::sparse_in_context(context.clone(), desc)?;
     let is_usable = |found: &cuda::SparseProperties| {
         desc.format.bytes_for(found.tile) == PAGE_BYTES as u64
             && found.first_tail_level < desc.levels()
@@ -185,7 +185,7 @@ impl Store for SparseStore {
 
     fn commit(&mut self, Slab { index, .. }: Slab) -> Result<()> {
         self.blocks.resize_with(self.blocks.len().max(index + 1), || None);
-        self.blocks[index] = Some(TileMemory::new(self.context.cudarc(), BLOCK_BYTES)?);
+        self.blocks[index] = Some(TileMemory::in_context(self.context.clone(), BLOCK_BYTES)?);
         Ok(())
     }
 

@@ -1,9 +1,9 @@
 //! Compresses one tile, and gives the tags that describe the result.
 
-use jpeg_encoder::{ColorType, SamplingFactor};
+use jpeg_encoder::ColorType;
 
 use super::writer::Value;
-use super::{Compression, TILE};
+use super::{Compression, TILE, jpeg};
 use crate::error::require;
 use crate::source::formats::tiff::predictor::{self, Samples};
 use crate::source::formats::tiff::tags::{
@@ -48,6 +48,9 @@ impl Encoder {
     }
 
     pub fn encode(&self, extent: Extent, texels: &[u8]) -> Result<Vec<u8>> {
+        if let (Compression::Jpeg(quality), Some(step)) = (self.compression, self.chroma_step()) {
+            return jpeg::encode_color(extent, texels, quality, step == 2);
+        }
         let mut tile = self.pad(extent, texels);
         let row_bytes = tile.len() / TILE.height as usize;
         tile.chunks_mut(row_bytes).for_each(|row| self.samples.predict(self.predictor, row));
@@ -67,19 +70,9 @@ impl Encoder {
             }
             Compression::Jpeg(quality) => {
                 let mut out = Vec::new();
-                let mut encoder = jpeg_encoder::Encoder::new(&mut out, quality);
-                let is_halved = self.chroma_step() == Some(2);
-                encoder.set_sampling_factor(if is_halved {
-                    SamplingFactor::F_2_2
-                } else {
-                    SamplingFactor::F_1_1
-                });
+                let encoder = jpeg_encoder::Encoder::new(&mut out, quality);
                 encoder
-                    .set_chroma_subsampling_method(jpeg_encoder::ChromaSubsamplingMethod::Average);
-                let color =
-                    if self.samples.per_texel == 3 { ColorType::Rgb } else { ColorType::Luma };
-                encoder
-                    .encode(&tile, TILE.width as u16, TILE.height as u16, color)
+                    .encode(&tile, TILE.width as u16, TILE.height as u16, ColorType::Luma)
                     .map_err(Error::other)?;
                 Ok(out)
             }

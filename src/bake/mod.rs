@@ -2,6 +2,7 @@
 
 mod encode;
 mod feed;
+mod jpeg;
 mod writer;
 
 use std::collections::VecDeque;

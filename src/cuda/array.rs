@@ -71,7 +71,10 @@ impl Array {
 
     /// A sparse array, with no memory mapped.
     pub fn sparse(context: &Arc<CudaContext>, desc: TextureDesc) -> Result<Self> {
-        let context = Context::new(context)?;
+        Self::sparse_in_context(Context::new(context)?, desc)
+    }
+
+    pub(crate) fn sparse_in_context(context: Context, desc: TextureDesc) -> Result<Self> {
         context.require(CU_DEVICE_ATTRIBUTE_SPARSE_CUDA_ARRAY_SUPPORTED, "sparse arrays")?;
         // Before creating it, which takes time in proportion; and again once its tiles are known.
         Self::check_sparse_size(&desc, Extent::new(1, 1))?;

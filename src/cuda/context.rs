@@ -1,5 +1,6 @@
 //! Finding the driver, entering a context, and turning results into errors.
 
+use std::ptr::null_mut;
 use std::sync::Arc;
 
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
@@ -37,18 +38,29 @@ impl From<DriverError> for Error {
     }
 }
 
-/// The primary context of a device, like `CudaContext::new`, but [`Error::NoGpu`] instead of a panic
-/// where there is no driver.
+/// The primary context of a device, like `CudaContext::new`. But where there is no driver it gives
+/// [`Error::NoGpu`] instead of a panic, and the thread's current context stays as it is.
 pub fn open(ordinal: usize) -> Result<Arc<CudaContext>> {
+    probe()?;
+    let mut current = null_mut();
+    // SAFETY: writes one handle, or fails if the driver has not been initialised, when there is none.
+    let _ = unsafe { sys::cuCtxGetCurrent(&mut current) };
+    let opened = CudaContext::new(ordinal).map_err(|DriverError(result)| {
+        Error::NoGpu(format!("opening device {ordinal} gave {result:?}"))
+    })?;
+    // SAFETY: this undoes the same call of cudarc's, with a handle that was current just now.
+    check("cuCtxSetCurrent", unsafe { sys::cuCtxSetCurrent(current) })?;
+    Ok(opened)
+}
+
+/// Whether there is a driver that cudarc can call without a panic.
+fn probe() -> Result<()> {
     let mut names = ["cuda", "nvcuda"].into_iter().flat_map(cudarc::get_lib_name_candidates);
     // SAFETY: these are the libraries that cudarc is about to load, initialisers and all.
     let library = names.find_map(|name| unsafe { libloading::Library::new(name) }.ok());
     let _library =
         library.ok_or_else(|| Error::NoGpu("the CUDA driver is not installed".into()))?;
-    check_version()?;
-    CudaContext::new(ordinal).map_err(|DriverError(result)| {
-        Error::NoGpu(format!("opening device {ordinal} gave {result:?}"))
-    })
+    check_version().map(drop)
 }
 
 fn check_version() -> Result<i32> {
@@ -66,7 +78,12 @@ fn check_version() -> Result<i32> {
 
 /// A context whose driver is known to be recent enough.
 #[derive(Clone, Debug)]
-pub(crate) struct Context(Arc<CudaContext>);
+pub(crate) struct Context {
+    raw: Handle<sys::CUctx_st>,
+    device: sys::CUdevice,
+    /// Without one, the host has promised to keep it alive.
+    _owner: Option<Arc<CudaContext>>,
+}
 
 /// Restores the thread's context when dropped.
 pub(crate) struct Entered {
@@ -77,44 +94,70 @@ pub(crate) struct Entered {
 impl Context {
     pub fn new(context: &Arc<CudaContext>) -> Result<Self> {
         check_version()?;
-        Ok(Self(context.clone()))
+        Ok(Self {
+            raw: Handle(context.cu_ctx()),
+            device: context.cu_device(),
+            _owner: Some(context.clone()),
+        })
     }
 
-    pub fn cudarc(&self) -> &Arc<CudaContext> {
-        &self.0
+    /// # Safety
+    /// `stream` must be one, and its context must outlive the result.
+    pub(super) unsafe fn of_stream(stream: sys::CUstream) -> Result<Self> {
+        probe()?;
+        let mut raw = null_mut();
+        // SAFETY: the caller vouches for the stream, and this writes one handle.
+        let found = unsafe { sys::cuStreamGetCtx(stream, &mut raw) };
+        if found != CUresult::CUDA_SUCCESS || raw.is_null() {
+            return Err(Error::NoGpu(format!(
+                "the stream has no context ({found:?}): call cudaSetDevice first"
+            )));
+        }
+        let (context, mut device) = (Self { raw: Handle(raw), device: 0, _owner: None }, 0);
+        // SAFETY: writes one integer.
+        unsafe { driver!(context, cuCtxGetDevice(&mut device)) }?;
+        Ok(Self { device, ..context })
+    }
+
+    pub(super) fn raw(&self) -> sys::CUcontext {
+        self.raw.0
+    }
+
+    pub(super) fn device(&self) -> sys::CUdevice {
+        self.device
+    }
+
+    /// From the most urgent.
+    pub(super) fn priorities(&self) -> Result<std::ops::RangeInclusive<i32>> {
+        let (mut least, mut greatest) = (0, 0);
+        // SAFETY: writes two integers.
+        unsafe { driver!(self, cuCtxGetStreamPriorityRange(&mut least, &mut greatest)) }?;
+        Ok(greatest..=least)
     }
 
     pub fn enter(&self) -> Result<Entered> {
-        let mut current = std::ptr::null_mut();
+        let mut current = null_mut();
         // SAFETY: writes one handle.
         check("cuCtxGetCurrent", unsafe { sys::cuCtxGetCurrent(&mut current) })?;
-        let pushed = current != self.0.cu_ctx();
+        let pushed = current != self.raw.0;
         if pushed {
             // SAFETY: `self` keeps the context alive.
-            check("cuCtxPushCurrent", unsafe { sys::cuCtxPushCurrent_v2(self.0.cu_ctx()) })?;
+            check("cuCtxPushCurrent", unsafe { sys::cuCtxPushCurrent_v2(self.raw.0) })?;
         }
         Ok(Entered { pushed, _not_send: std::marker::PhantomData })
-    }
-
-    pub fn check_same(&self, other: &CudaContext) -> Result<()> {
-        crate::error::require!(
-            self.0.cu_ctx() == other.cu_ctx(),
-            "the stream belongs to another CUDA context"
-        );
-        Ok(())
     }
 
     pub fn attribute(&self, attribute: Attribute) -> Result<u32> {
         let mut value = 0;
         // SAFETY: writes one integer.
-        unsafe { driver!(self, cuDeviceGetAttribute(&mut value, attribute, self.0.cu_device())) }?;
+        unsafe { driver!(self, cuDeviceGetAttribute(&mut value, attribute, self.device)) }?;
         Ok(value as u32)
     }
 
     pub fn total_memory(&self) -> Result<u64> {
         let mut bytes = 0;
         // SAFETY: writes one integer.
-        unsafe { driver!(self, cuDeviceTotalMem_v2(&mut bytes, self.0.cu_device())) }?;
+        unsafe { driver!(self, cuDeviceTotalMem_v2(&mut bytes, self.device)) }?;
         Ok(bytes as u64)
     }
 
@@ -138,8 +181,7 @@ impl Context {
 
     /// This device, as a place for memory.
     pub(super) fn location(&self) -> sys::CUmemLocation {
-        let words =
-            [sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE as i32, self.0.cu_device()];
+        let words = [sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE as i32, self.device];
         // SAFETY: a type and an id in every version of the bindings, which name the id differently.
         unsafe { std::mem::transmute::<[i32; 2], sys::CUmemLocation>(words) }
     }
@@ -149,7 +191,7 @@ impl Drop for Entered {
     fn drop(&mut self) {
         if self.pushed {
             // SAFETY: pops what `enter` pushed on this thread.
-            unsafe { sys::cuCtxPopCurrent_v2(&mut std::ptr::null_mut()) };
+            unsafe { sys::cuCtxPopCurrent_v2(&mut null_mut()) };
         }
     }
 }
@@ -157,6 +199,12 @@ impl Drop for Entered {
 /// A driver handle, which any thread may use once it has entered the context.
 #[derive(Debug)]
 pub(super) struct Handle<T>(pub *mut T);
+
+impl<T> Clone for Handle<T> {
+    fn clone(&self) -> Self {
+        Self(self.0)
+    }
+}
 
 // SAFETY: the pointer is opaque, and the driver's functions are thread-safe.
 unsafe impl<T> Send for Handle<T> {}

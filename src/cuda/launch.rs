@@ -107,12 +107,7 @@ const _: () = assert!(size_of::<RawAttribute>() == size_of::<sys::CUlaunchAttrib
 
 /// A context's priorities, from the most urgent to the least.
 pub fn priority_range(context: &Arc<CudaContext>) -> Result<std::ops::RangeInclusive<i32>> {
-    let (mut least, mut greatest) = (0, 0);
-    // SAFETY: writes two integers.
-    unsafe {
-        driver!(Context::new(context)?, cuCtxGetStreamPriorityRange(&mut least, &mut greatest))
-    }?;
-    Ok(greatest..=least)
+    Context::new(context)?.priorities()
 }
 
 impl Attribute<'_> {
@@ -169,7 +164,7 @@ impl Attribute<'_> {
                 CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
                 "compute capability, for programmatic launches,",
             ),
-            Self::Priority(priority) => match priority_range(context.cudarc())? {
+            Self::Priority(priority) => match context.priorities()? {
                 range if range.contains(&priority) => Ok(()),
                 range => Err(Error::Unsupported(format!(
                     "this device's priorities are {range:?}, not {priority}"

@@ -51,10 +51,7 @@ impl Layers {
             sys::CUDA_ARRAY_MEMORY_REQUIREMENTS { size: 0, alignment: 0, reserved: [0; 4] };
         // SAFETY: writes one struct.
         unsafe {
-            driver!(
-                context,
-                cuArrayGetMemoryRequirements(&mut needs, raw, context.cudarc().cu_device())
-            )
+            driver!(context, cuArrayGetMemoryRequirements(&mut needs, raw, context.device()))
         }?;
         // With no padding, layer n of every format is the same page.
         if needs.size as u64 != desc.format.bytes_for(desc.extent) {

@@ -6,7 +6,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::module::{Kernel, argument};
 use super::{Context, Stream, Tables};
-use crate::texture::{Detail, Lookup, Region, Sample, TextureId};
+use crate::texture::{Alpha, Detail, Lookup, Raster, Region, Sample, TextureId};
 use crate::{Error, Result};
 
 const PTX: &str = concat!(include_str!("../kernels/lookups.ptx"), "\0");
@@ -23,6 +23,29 @@ struct RawLookup {
     has_origin: u16,
 }
 
+impl RawLookup {
+    fn new(&Lookup { position, origin, layer, detail }: &Lookup) -> Self {
+        let (has_origin, origin) = (origin.is_some().into(), origin.unwrap_or_default());
+        let raw = Self { position, origin, layer, has_origin, ..Self::zeroed() };
+        match detail {
+            Detail::Level(level) => Self { level, ..raw },
+            Detail::Gradients(x, y) => Self { gradients: [x, y], has_gradients: 1, ..raw },
+        }
+    }
+}
+
+#[repr(C)]
+struct RawRaster {
+    first: RawLookup,
+    step: [f32; 2],
+    inside: [[u32; 2]; 2],
+    width: u32,
+    gain: f32,
+    background: [f32; 3],
+    is_straight: u32,
+    is_coverage: u32,
+}
+
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct RawSample {
@@ -35,12 +58,14 @@ struct RawSample {
 pub(crate) struct Lookups {
     sample: Kernel,
     read: Kernel,
+    draw: Kernel,
 }
 
 impl Lookups {
     pub fn new(context: &Context) -> Result<Self> {
-        let [sample, read] = Kernel::load(context, PTX, [c"sample_lookups", c"read_region"])?;
-        Ok(Self { sample, read })
+        let [sample, read, draw] =
+            Kernel::load(context, PTX, [c"sample_lookups", c"read_region", c"draw_raster"])?;
+        Ok(Self { sample, read, draw })
     }
 
     pub fn sample(
@@ -50,15 +75,7 @@ impl Lookups {
         id: TextureId,
         lookups: &[Lookup],
     ) -> Result<Vec<Sample>> {
-        let raw = lookups.iter().map(|&Lookup { position, origin, layer, detail }| {
-            let (has_origin, origin) = (origin.is_some().into(), origin.unwrap_or_default());
-            let raw = RawLookup { position, origin, layer, has_origin, ..RawLookup::zeroed() };
-            match detail {
-                Detail::Level(level) => RawLookup { level, ..raw },
-                Detail::Gradients(x, y) => RawLookup { gradients: [x, y], has_gradients: 1, ..raw },
-            }
-        });
-        let raw: Vec<_> = raw.collect();
+        let raw: Vec<_> = lookups.iter().map(RawLookup::new).collect();
         let input = tables.pool().allocate_on(stream.clone(), size_of_val(&raw[..]))?;
         input.write(bytemuck::cast_slice(&raw))?;
         let address = input.address();
@@ -66,6 +83,47 @@ impl Lookups {
         unsafe {
             gather(tables, stream, &self.sample, &[argument(&id), argument(&address)], raw.len())
         }
+    }
+
+    /// `pixels` is under 2³⁰ long.
+    pub fn draw(
+        &self,
+        tables: &Tables,
+        stream: &Stream,
+        id: TextureId,
+        raster: &Raster,
+        pixels: &mut [[u8; 4]],
+    ) -> Result<bool> {
+        let &Raster { width, step, gain, background, alpha, .. } = raster;
+        let raw = RawRaster {
+            first: RawLookup::new(&raster.first),
+            inside: raster.inside.clone().map(|pixels| [pixels.start, pixels.end]),
+            is_straight: (alpha == Alpha::Straight).into(),
+            is_coverage: matches!(alpha, Alpha::Straight | Alpha::Premultiplied).into(),
+            step,
+            width,
+            gain,
+            background,
+        };
+        let (output, flag) = (
+            tables.pool().allocate_on(stream.clone(), 4 * pixels.len())?,
+            tables.pool().allocate_on(stream.clone(), 1)?,
+        );
+        let (textures, count, to, missed) =
+            (tables.textures(), pixels.len() as u32, output.address(), flag.address());
+        let arguments = &mut [
+            argument(&textures),
+            argument(&id),
+            argument(&raw),
+            argument(&to),
+            argument(&missed),
+            argument(&count),
+        ];
+        // SAFETY: the kernel takes these, and writes `count` pixels and one byte.
+        unsafe { self.draw.launch(stream, count, arguments) }?;
+        let mut has_missed = [0];
+        output.read(pixels.as_flattened_mut())?;
+        flag.read(&mut has_missed).map(|()| has_missed == [0])
     }
 
     pub fn read(

@@ -24,7 +24,10 @@ pub struct TileMemory {
 impl TileMemory {
     /// `bytes` is a multiple of 2 MiB. The driver keeps the memory until nothing maps it.
     pub fn new(context: &Arc<CudaContext>, bytes: u64) -> Result<Self> {
-        let context = Context::new(context)?;
+        Self::in_context(Context::new(context)?, bytes)
+    }
+
+    pub(crate) fn in_context(context: Context, bytes: u64) -> Result<Self> {
         let properties = sys::CUmemAllocationProp {
             type_: sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
             requestedHandleTypes: sys::CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_NONE,
@@ -165,7 +168,7 @@ fn whole_entry(
         memHandleType: sys::CUmemHandleType::CU_MEM_HANDLE_TYPE_GENERIC,
         memHandle: sys::CUarrayMapInfo_st__bindgen_ty_3 { memHandle: handle },
         offset,
-        deviceBitMask: 1 << context.cudarc().cu_device(),
+        deviceBitMask: 1 << context.device(),
         flags: 0,
         reserved: [0; 2],
     }

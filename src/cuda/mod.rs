@@ -38,6 +38,7 @@ pub use pool::{
     SecurityAttributes, Sharing,
 };
 pub use sampling::{ReadMode, Sampling, View};
+pub use stream::HostStream;
 pub(crate) use stream::{Event, Stream};
 pub use tables::Textures;
 pub(crate) use tables::{FrameEnd, ReportRing, Tables};

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use cudarc::driver::{LaunchConfig, sys};
 
 use super::context::{Context, Handle, driver};
-use super::launch::{Attribute, RawAttribute, launch, priority_range};
+use super::launch::{Attribute, RawAttribute, launch};
 use super::stream::Stream;
 use crate::{Error, Result};
 
@@ -47,7 +47,7 @@ impl Kernel {
         // SAFETY: reads the text, and writes one handle.
         unsafe { driver!(context, cuModuleLoadData(&mut raw, ptx.as_ptr().cast())) }?;
         let module = Arc::new(Module { context: context.clone(), raw: Handle(raw) });
-        let priority = Attribute::Priority(*priority_range(context.cudarc())?.start()).raw();
+        let priority = Attribute::Priority(*context.priorities()?.start()).raw();
         let mut kernels = [null_mut(); N];
         for (kernel, name) in kernels.iter_mut().zip(names) {
             // SAFETY: reads the name, and writes one handle, which the module owns.

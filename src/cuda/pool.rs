@@ -143,8 +143,11 @@ pub struct MemoryPool(Arc<RawPool>);
 impl MemoryPool {
     /// Makes a pool. The device's default pool is left as it is.
     pub fn new(context: &Arc<CudaContext>, properties: &PoolProperties) -> Result<Self> {
+        Self::in_context(Context::new(context)?, properties)
+    }
+
+    pub(super) fn in_context(context: Context, properties: &PoolProperties) -> Result<Self> {
         properties.validate()?;
-        let context = Context::new(context)?;
         context.require(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, "memory pools")?;
         let (handle_types, attributes, name) = match properties.sharing {
             Sharing::None => (0, 0, ""),
@@ -163,7 +166,7 @@ impl MemoryPool {
         context
             .require_driver(properties.max_bytes.map_or(0, |_| 12_020), "a pool's maximum size")?;
         let location = match properties.location {
-            Location::Device => [1, context.cudarc().cu_device()],
+            Location::Device => [1, context.device()],
             Location::HostNuma(node) => {
                 context.require_driver(12_020, "pools of host memory").map(|()| [3, node.into()])?
             }
@@ -337,7 +340,7 @@ impl PoolMemory {
         self.address
     }
 
-    /// Hands it to another stream, which must already be behind all work that uses it.
+    /// Hands it to another stream, which must be behind all work that uses it by the time that it is dropped.
     pub(super) fn move_to(&mut self, stream: Stream) {
         self.stream = stream;
     }

@@ -3,6 +3,7 @@
 //! The engine's own are made here rather than by cudarc, where a second stream switches on event
 //! tracking for the host's whole context.
 
+use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
@@ -11,6 +12,35 @@ use cudarc::driver::sys::{self, CUresult};
 
 use super::context::{Context, Handle, check, driver};
 use crate::Result;
+
+/// One of the host application's streams: cudarc's, or a raw handle from any other binding.
+#[derive(Clone, Debug)]
+pub struct HostStream(Owner);
+
+impl HostStream {
+    /// A `CUstream` or `cudaStream_t`. The default streams mean those of the thread's current context.
+    ///
+    /// # Safety
+    /// It must be a stream. It and its context must outlive a streamer that is made with it. One that
+    /// is given to a frame must last until that frame is finished.
+    pub unsafe fn from_raw(stream: *mut c_void) -> Self {
+        Self(Owner::Foreign(Handle(stream.cast())))
+    }
+
+    pub(crate) fn context(&self) -> Result<Context> {
+        match &self.0 {
+            Owner::Host(stream) => Context::new(stream.context()),
+            // SAFETY: as `from_raw`'s caller promised.
+            owner => unsafe { Context::of_stream(owner.raw()) },
+        }
+    }
+}
+
+impl From<&Arc<CudaStream>> for HostStream {
+    fn from(stream: &Arc<CudaStream>) -> Self {
+        Self(Owner::Host(stream.clone()))
+    }
+}
 
 #[derive(Clone, Debug)]
 pub(crate) struct Stream {
@@ -21,7 +51,18 @@ pub(crate) struct Stream {
 #[derive(Clone, Debug)]
 enum Owner {
     Host(Arc<CudaStream>),
+    Foreign(Handle<sys::CUstream_st>),
     Engine(Arc<OwnStream>),
+}
+
+impl Owner {
+    fn raw(&self) -> sys::CUstream {
+        match self {
+            Self::Host(stream) => stream.cu_stream(),
+            Self::Foreign(stream) => stream.0,
+            Self::Engine(stream) => stream.raw.0,
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -48,23 +89,28 @@ impl Stream {
         Ok(Self { context: context.clone(), owner: Owner::Engine(own.into()) })
     }
 
-    pub fn of_host(context: &Context, stream: &Arc<CudaStream>) -> Result<Self> {
-        context.check_same(stream.context())?;
-        Ok(Self { context: context.clone(), owner: Owner::Host(stream.clone()) })
+    pub fn of_host(context: &Context, stream: impl Into<HostStream>) -> Result<Self> {
+        let (HostStream(owner), mut own) = (stream.into(), null_mut());
+        match &owner {
+            Owner::Host(stream) => own = stream.context().cu_ctx(),
+            // SAFETY: the handle is alive, and this writes one.
+            owner => unsafe { driver!(context, cuStreamGetCtx(owner.raw(), &mut own)) }?,
+        }
+        crate::error::require!(own == context.raw(), "the stream belongs to another CUDA context");
+        Ok(Self { context: context.clone(), owner })
     }
 
     pub(super) fn raw(&self) -> sys::CUstream {
-        match &self.owner {
-            Owner::Host(stream) => stream.cu_stream(),
-            Owner::Engine(stream) => stream.raw.0,
-        }
+        self.owner.raw()
     }
 
     /// Whether work on the two is sure to run in the order given. The per-thread handle names a
-    /// different stream on each thread.
+    /// different stream on each thread, and a raw one may have been destroyed and made again.
     pub fn is_same(&self, other: &Self) -> bool {
         const PER_THREAD: usize = 2;
-        self.raw() == other.raw() && self.raw().addr() != PER_THREAD
+        self.raw() == other.raw()
+            && self.raw().addr() != PER_THREAD
+            && !matches!(self.owner, Owner::Foreign(_))
     }
 
     pub fn wait(&self, event: &Event) -> Result<()> {

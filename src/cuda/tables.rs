@@ -105,6 +105,7 @@ pub(crate) struct Tables {
     ring: Arc<ReportRing>,
     /// The engine's own, so that the host's default pool is never touched.
     pool: MemoryPool,
+    stream: Stream,
     _feedback: PoolMemory,
     /// Records, then cells, in units of 16 bytes.
     tables: Option<PoolMemory>,
@@ -124,7 +125,7 @@ impl Tables {
         let [write_tables, end_frame] =
             Kernel::load(context, PTX, [c"write_tables", c"end_frame"])?;
         let ring = ReportRing(SharedWords::new(context, ReportRing::HEADER + report_capacity)?);
-        let pool = MemoryPool::new(context.cudarc(), &PoolProperties::default())?;
+        let pool = MemoryPool::in_context(context.clone(), &PoolProperties::default())?;
         let feedback = pool.allocate_on(stream.clone(), Self::FIXED_BYTES as usize)?;
         stream.synchronize()?;
         Ok(Self {
@@ -140,6 +141,7 @@ impl Tables {
             },
             ring: Arc::new(ring),
             pool,
+            stream: stream.clone(),
             _feedback: feedback,
             tables: None,
             units: 0,
@@ -171,10 +173,11 @@ impl Tables {
             old.move_to(stream.clone());
         }
         let first_cell = records * Self::RECORD_UNITS;
-        let address = self
-            .tables
-            .insert(self.pool.allocate_on(stream.clone(), 16 * (first_cell + cells) as usize)?)
-            .address();
+        let mut tables =
+            self.pool.allocate_on(stream.clone(), 16 * (first_cell + cells) as usize)?;
+        // The frame's stream may be gone before this is.
+        tables.move_to(self.stream.clone());
+        let address = self.tables.insert(tables).address();
         self.units = first_cell + cells;
         self.view = Textures {
             records: address,

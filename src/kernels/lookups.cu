@@ -23,11 +23,7 @@ static __device__ unsigned int shape_of(const Textures& textures, TextureId id) 
     return record.shape() == detail::UDIM_SET ? detail::FLAT : record.shape();
 }
 
-extern "C" __global__ void sample_lookups(Textures textures, TextureId id, const Lookup* lookups, Sample* samples,
-                                  unsigned int count) {
-    const unsigned int i = blockIdx.x * blockDim.x + threadIdx.x;
-    if (i >= count) return;
-    const Lookup l = lookups[i];
+static __device__ __noinline__ Sample look_up(const Textures textures, TextureId id, const Lookup l) {
     const float2 uv = {l.position.x, l.position.y}, ddx = {l.ddx.x, l.ddx.y}, ddy = {l.ddy.x, l.ddy.y};
     const int2 origin = {l.origin[0], l.origin[1]};
     const unsigned int shape = shape_of(textures, id);
@@ -49,7 +45,43 @@ extern "C" __global__ void sample_lookups(Textures textures, TextureId id, const
         c = l.has_gradients ? sample_volume_grad(textures, id, l.position, l.ddx, l.ddy, &exact)
                             : sample_volume_level(textures, id, l.position, l.level, &exact);
     }
-    samples[i] = {{c.x, c.y, c.z, c.w}, exact};
+        return {{c.x, c.y, c.z, c.w}, exact};
+}
+
+extern "C" __global__ void sample_lookups(Textures textures, TextureId id, const Lookup* lookups, Sample* samples,
+                                          unsigned int count) {
+    const unsigned int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < count) samples[i] = look_up(textures, id, lookups[i]);
+}
+
+struct Raster {
+    Lookup first;
+    float step[2];
+    unsigned int left, right, top, bottom, width;
+    float gain, background[3];
+    unsigned int is_straight, is_coverage;
+};
+
+extern "C" __global__ void draw_raster(Textures textures, TextureId id, Raster raster, uchar4* pixels, bool* missed,
+                                       unsigned int count) {
+    const unsigned int i = blockIdx.x * blockDim.x + threadIdx.x, x = i % raster.width, y = i / raster.width;
+    if (i >= count) return;
+    Sample sample = {{}, true};
+    float own = 0.0f, behind = 1.0f;
+    if (x >= raster.left && x < raster.right && y >= raster.top && y < raster.bottom) {
+        Lookup lookup = raster.first;
+        lookup.position.x += (x - raster.left) * raster.step[0];
+        lookup.position.y += (y - raster.top) * raster.step[1];
+        sample = look_up(textures, id, lookup);
+        own = raster.is_straight ? sample.color[3] : 1.0f;
+        behind = raster.is_coverage ? 1.0f - sample.color[3] : 0.0f;
+    }
+    const auto encode = [&](int c) {
+        const float v = __saturatef(sample.color[c] * raster.gain * own + raster.background[c] * behind);
+        return (unsigned char)(0.5f + 255 * (v <= 0.0031308f ? 12.92f * v : 1.055f * __powf(v, 1 / 2.4f) - 0.055f));
+    };
+    pixels[i] = {encode(0), encode(1), encode(2), 255};
+    if (!sample.exact) *missed = true;
 }
 
 extern "C" __global__ void read_region(Textures textures, TextureId id, unsigned int level, uint3 start, uint3 extent,

@@ -150,14 +150,25 @@ impl Residency {
     }
 
     pub(super) fn has_lapsed(&self, entry: &Entry) -> bool {
-        !entry.for_host && (entry.asked == 0 || entry.asked + Feedback::PATIENCE <= self.completed)
+        !entry.for_host && entry.asked < self.oldest_wanted()
+    }
+
+    /// The first frame whose misses still stand.
+    fn oldest_wanted(&self) -> u64 {
+        (self.completed + 1).saturating_sub(Feedback::PATIENCE).max(self.wanted_from).max(1)
+    }
+
+    /// Lets all that the frames begun so far have missed lapse at once.
+    pub fn drop_misses(&mut self) {
+        self.wanted_from = self.begun + 1;
+        self.drop_lapsed();
     }
 
     fn drop_lapsed(&mut self) {
-        let completed = self.completed;
-        while let Some(old) =
-            self.wants.frames.pop_back_if(|old| old.frame + Feedback::PATIENCE <= completed)
-        {
+        let oldest = self.oldest_wanted();
+        while let Some(old) = self.wants.frames.pop_back_if(|old| old.frame < oldest) {
+            // The next view will want the tails too, which can take a pass over a file.
+            let spares_tails = old.frame + Feedback::PATIENCE > self.completed;
             for tile in old.tiles {
                 let Some(entry) = self.entry(tile).filter(|entry| self.has_lapsed(entry)) else {
                     continue;
@@ -166,6 +177,7 @@ impl Residency {
                     |&tile: &Tile| self.entry(tile).is_none_or(|entry| self.has_lapsed(entry));
                 match entry.state {
                     State::Queued | State::Parked => self.forget(tile),
+                    State::Loading(_) if spares_tails && tile.is_tail() => {}
                     State::Loading(load) if self.loads[&load].iter().all(is_unwanted) => {
                         self.forget(tile)
                     }
@@ -294,13 +306,18 @@ impl Residency {
         let all_are_young = oldest.is_none_or(|(frame, _)| is_recent(Some(frame)));
         let is_pressed =
             is_recent(self.short) || is_recent(self.missed) && is_full && all_are_young;
-        if is_pressed { 1 } else { RELAXED_PERIOD }
+        if is_pressed || self.is_offline { 1 } else { RELAXED_PERIOD }
     }
 
     /// Whether frames that reported fully have lately wanted more than fits.
     pub fn is_over_budget(&self) -> bool {
         self.unused_before == self.completed
             && self.short.is_some_and(|frame| frame + 1 >= self.completed)
+    }
+
+    /// Whether the last frame lacked room, and a frame that reported fully could make some.
+    pub fn awaits_full_report(&self) -> bool {
+        self.short == Some(self.completed) && self.unused_before != self.completed
     }
 
     pub fn progress(&self) -> Progress {

@@ -45,7 +45,8 @@ impl Residency {
         let tail = self.recency.oldest_tail().filter(is_unused).filter(|&(frame, tail)| {
             // Tails outlive their tiles, so a parade of textures would otherwise leave room for no tile.
             let tails_crowd = self.tail_pages > self.capacity() / 4
-                || tile.is_none() && self.recency.oldest_tile(&Class::ALL).is_none();
+                || tile.is_none()
+                    && (self.is_offline || self.recency.oldest_tile(&Class::ALL).is_none());
             let is_spared = tile.is_some_and(|(_, tile)| {
                 let first = self.class(tile);
                 first == SingleUse

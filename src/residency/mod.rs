@@ -174,6 +174,10 @@ pub(crate) struct Residency {
     completed: u64,
     /// A tile last reported before this frame was not read by frame `completed`.
     unused_before: u64,
+    /// Misses from before this frame have lapsed, however recent.
+    wanted_from: u64,
+    /// Only exact samples are of use, so nothing coarser is worth loading in a tile's place.
+    is_offline: bool,
     /// The last frames that missed, that lacked room, and that asked for a failed tile.
     missed: Option<u64>,
     short: Option<u64>,
@@ -208,6 +212,10 @@ impl Residency {
     /// Tells of the last frame that has begun. It cannot see what is published from now on.
     pub fn set_begun(&mut self, frame: u64) {
         self.begun = frame;
+    }
+
+    pub fn set_offline(&mut self, is_offline: bool) {
+        self.is_offline = is_offline;
     }
 
     pub fn add(

@@ -114,6 +114,7 @@ impl Residency {
             || entry.is_predicted
             || match entry.why {
                 Why::Asked | Why::Used => true,
+                _ if self.is_offline => false,
                 Why::Parent => is_pressed,
                 Why::Ancestor => is_pressed || is_eager && entry.repeats >= ANCESTOR_REPEATS,
             };
@@ -186,7 +187,9 @@ impl Residency {
         let Some(entry) = self.entry(tile) else { return Claim::Nothing };
         let is_current = entry.asked == self.completed;
         // A tile that was just evicted displaces no other, or they would take turns for ever.
-        let may_displace = self.unused_before == self.completed && !self.recency.is_ghost(tile);
+        let may_displace = !self.is_offline
+            && self.unused_before == self.completed
+            && !self.recency.is_ghost(tile);
         match () {
             () if entry.pins > 0 => Claim::Everything,
             () if entry.for_host => Claim::Anything,

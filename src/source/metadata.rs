@@ -1,4 +1,4 @@
-//! What a file says about its picture, beyond the texels. The engine uses none of it.
+//! What a file says about its picture, beyond the texels. The engine uses only the name.
 
 /// A rectangle in a plane that may reach outside the picture.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,6 +27,8 @@ pub enum PixelSize {
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Metadata {
+    /// Its path or address, by which statistics and events name its texture.
+    pub name: String,
     /// The kind of file, such as `"TIFF"`. Empty for other sources.
     pub container: String,
     /// Its ICC profile. Texels are not converted by it.

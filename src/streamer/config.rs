@@ -139,7 +139,7 @@ impl Shares {
         let reserved = table_bytes + array_bytes.min((budget / 8).max(640 << 10));
         match budget.saturating_sub(reserved) / BLOCK_BYTES {
             0 => Err(Error::Budget {
-                what: "one block of pages with its tables",
+                what: "one block of pages with its tables".into(),
                 needed: reserved + BLOCK_BYTES,
                 available: budget,
             }),

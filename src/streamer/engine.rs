@@ -4,6 +4,7 @@
 //! mapped, filled, fenced and then published; it is unpublished, fenced and then unmapped.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -44,6 +45,9 @@ pub(super) struct Engine {
     next_feedback: Instant,
     /// When `ready` was last empty.
     gathering_since: Instant,
+    /// The last frame that is known to be out of date, and the last of which the host has been told so.
+    outdated: Option<u64>,
+    woken: Option<u64>,
 }
 
 impl Engine {
@@ -64,6 +68,8 @@ impl Engine {
             frames_done: 0,
             next_feedback: Instant::now(),
             gathering_since: Instant::now(),
+            outdated: None,
+            woken: None,
         }
     }
 
@@ -74,8 +80,21 @@ impl Engine {
                 Ok(true) => last_work = Instant::now(),
                 Ok(false) if self.rest(last_work.elapsed()) => last_work = Instant::now(),
                 Ok(false) => {}
-                Err(error) => self.shared.fail(error),
+                Err(error) => {
+                    tracing::error!(%error, "streamer stopped");
+                    self.shared.fail(error);
+                    self.outdated = Some(u64::MAX);
+                    self.wake_host();
+                }
             }
+        }
+    }
+
+    fn wake_host(&mut self) {
+        if std::mem::replace(&mut self.woken, self.outdated) != self.outdated {
+            let waker = self.shared.host_waker.lock().clone();
+            // One that panics has not done its job, which is no reason to stop ours.
+            let _ = waker.map(|wake| catch_unwind(AssertUnwindSafe(move || wake())));
         }
     }
 
@@ -85,7 +104,7 @@ impl Engine {
         self.frames_done = self.store.frames_done()?;
         let filled = self.store.filled()?;
         let mut state = shared.state.lock();
-        let before = state.residency.progress();
+        let (before, errors) = (state.residency.progress(), state.errors.len());
         let has_news = self.publish(&mut state, filled)
             | self.take_feedback(&mut state)
             | self.collect(&mut state);
@@ -97,13 +116,24 @@ impl Engine {
             &state,
             has_worked && self.filling.is_empty() || before != state.residency.progress(),
         );
+        let begun = shared.table.lock().begun();
+        if state.errors.len() > errors
+            || state.residency.completed() == begun && state.residency.awaits_full_report()
+        {
+            self.outdated = Some(begun);
+        }
+        drop(state);
+        self.wake_host();
         Ok(has_news || has_dispatched || has_worked)
     }
 
     fn announce(&self, state: &State, has_news: bool) {
         self.shared.period.store(state.residency.period(), Relaxed);
         if has_news {
-            self.shared.report.lock().over_budget = state.residency.is_over_budget();
+            let is_over = state.residency.is_over_budget();
+            if std::mem::replace(&mut self.shared.report.lock().over_budget, is_over) != is_over {
+                tracing::info!(over_budget = is_over, "the working set crossed the budget");
+            }
             self.shared.progressed.notify_all();
         }
     }
@@ -141,7 +171,11 @@ impl Engine {
             state.residency.set_begun(table.begun());
             loads.iter().for_each(|load| state.residency.filled(load, now));
             state.apply(&mut table);
-            any = true;
+            tracing::trace!(
+                tiles = loads.iter().map(|load| load.tiles.len()).sum::<usize>(),
+                "tiles landed"
+            );
+            (self.outdated, any) = (Some(table.begun()), true);
         }
         any
     }
@@ -159,6 +193,7 @@ impl Engine {
         }
         let Some(last) = last else { return false };
         state.apply(&mut self.shared.table.lock());
+        tracing::trace!(frame = last.0, misses = last.1, "feedback");
         let mut report = self.shared.report.lock();
         (report.reported_frame, report.misses) = last;
         self.next_feedback = started + started.elapsed() * FEEDBACK_SHARE;
@@ -180,7 +215,7 @@ impl Engine {
                 Err(error) if state.residency.load_failed(load.id, self.shared.now()) => {
                     state.note_error(load.tiles[0].slot(), Some(load.tiles[0]), error);
                 }
-                Err(_) => {}
+                Err(error) => tracing::debug!(%error, "load failed or was cancelled"),
             }
         }
         self.ready.retain(|&id, _| state.residency.pages_for(id).is_some());
@@ -339,7 +374,7 @@ impl Engine {
             if tail.pages > capacity {
                 let [needed, available] =
                     [tail.pages, capacity].map(|pages| u64::from(pages) * PAGE_BYTES as u64);
-                return Err(Error::Budget { what: "the mip tail", needed, available });
+                return Err(Error::Budget { what: "the mip tail".into(), needed, available });
             }
             let bound = array.bind(&texture.sampler)?;
             texture.array = Some(array);

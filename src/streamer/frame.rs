@@ -1,15 +1,12 @@
 //! Frames: the spans in which textures are sampled, and during which they hold still.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-
-use cudarc::driver::CudaStream;
 
 use super::{FrameReport, Streamer};
 use crate::Result;
 use crate::backend::{Backend, Cpu, Cuda, Front, Update};
-use crate::cuda::Textures;
-use crate::texture::{Lookup, Sample, TextureId};
+use crate::cuda::{HostStream, Textures};
+use crate::texture::{Lookup, Sample, TextureId, Viewport};
 
 /// One frame. All of its samples see the same tiles, whatever lands meanwhile.
 ///
@@ -37,7 +34,9 @@ impl<B: Backend> Streamer<B> {
 
     /// Ends the open frame, if there is one: a `Frame` can be leaked.
     pub(super) fn end_frame(&mut self) -> Result<()> {
-        self.front.end().inspect_err(|error| self.shared.fail(error.clone()))?;
+        if self.front.is_open() {
+            self.front.end().inspect_err(|error| self.shared.fail(error.clone()))?;
+        }
         self.shared.check()
     }
 
@@ -58,12 +57,48 @@ impl<B: Backend> Streamer<B> {
             |front| if lookups.is_empty() { Ok(Vec::new()) } else { front.sample(id, lookups) },
         )
     }
+
+    /// Likewise runs one frame that draws a view of a texture, row by row, as opaque sRGB red, green,
+    /// blue and alpha. Returns whether all of it was exact.
+    ///
+    /// ```
+    /// use miptail::{Config, Cpu, Sampler, Streamer, Viewport};
+    ///
+    /// let mut streamer = Streamer::new(Cpu::new(), Config::default())?;
+    /// let map = streamer.add(miptail::terrain(1 << 20), Sampler::trilinear())?;
+    /// let (wake, woken) = std::sync::mpsc::channel();
+    /// streamer.set_waker(move || wake.send(()).unwrap_or_default());
+    ///
+    /// let (view, mut pixels) = (Viewport::new(320, 200).at([5e5, 5e5], 4.0), vec![[0; 4]; 320 * 200]);
+    /// while !streamer.draw(map, &view, &mut pixels)? {
+    ///     // Show the coarser picture, and sleep until there is a better one.
+    ///     woken.recv().unwrap();
+    /// }
+    /// # miptail::Result::<()>::Ok(())
+    /// ```
+    pub fn draw(&mut self, id: TextureId, view: &Viewport, pixels: &mut [[u8; 4]]) -> Result<bool> {
+        let raster = match self.mosaic(id) {
+            Some((desc, grid)) => view.raster(&desc, Some(grid), pixels.len()),
+            None => view.raster(&self.desc(id)?, None, pixels.len()),
+        }?;
+        self.own_frame(
+            |front| if pixels.is_empty() { Ok(true) } else { front.draw(id, &raster, pixels) },
+        )
+    }
+
+    /// The frame that was begun and then leaked, for callers that cannot hold a borrow.
+    #[cfg(feature = "capi")]
+    pub(crate) fn open_frame(&mut self) -> Result<std::mem::ManuallyDrop<Frame<'_, B>>> {
+        crate::error::require!(self.front.is_open(), "no frame has been begun");
+        let number = self.shared.table.lock().begun();
+        Ok(std::mem::ManuallyDrop::new(Frame { streamer: self, number }))
+    }
 }
 
 impl Streamer<Cuda> {
     /// Begins a frame on a stream. Its launches run after all of the previous frame's.
-    pub fn begin_frame(&mut self, stream: &Arc<CudaStream>) -> Result<Frame<'_, Cuda>> {
-        let stream = self.front.stream(stream)?;
+    pub fn begin_frame(&mut self, stream: impl Into<HostStream>) -> Result<Frame<'_, Cuda>> {
+        let stream = self.front.stream(stream.into())?;
         self.start_frame(|front, update| front.begin_on(stream, update))
     }
 }
@@ -72,6 +107,13 @@ impl Streamer<Cpu> {
     /// Begins a frame. Any number of threads can sample it.
     pub fn begin_frame(&mut self) -> Result<Frame<'_, Cpu>> {
         self.start_frame(Front::begin)
+    }
+
+    /// As [`Frame::sample`], within a frame that was leaked.
+    #[cfg(feature = "capi")]
+    pub(crate) fn sample_in_open_frame(&self, id: TextureId, lookup: &Lookup) -> Result<Sample> {
+        crate::error::require!(self.front.is_open(), "no frame has been begun");
+        Ok(self.front.view.sample(id, lookup))
     }
 }
 
@@ -117,8 +159,8 @@ impl Frame<'_, Cuda> {
 
     /// Lets another stream take part. It waits for what the frame's stream has queued so far, and
     /// that stream waits for it when the frame is finished.
-    pub fn join(&mut self, stream: &Arc<CudaStream>) -> Result<()> {
-        self.streamer.front.join(stream)
+    pub fn join(&mut self, stream: impl Into<HostStream>) -> Result<()> {
+        self.streamer.front.join(stream.into())
     }
 }
 

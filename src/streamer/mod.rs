@@ -3,10 +3,12 @@
 mod config;
 mod engine;
 mod frame;
+mod offline;
 mod requests;
 mod sets;
 mod state;
 mod stats;
+mod summary;
 #[cfg(test)]
 mod tests;
 mod textures;
@@ -20,9 +22,12 @@ pub use config::Config;
 use config::{Needs, Shares};
 use engine::Engine;
 pub use frame::Frame;
+#[cfg(feature = "capi")]
+pub(crate) use offline::Passes;
 pub use requests::Pinned;
 use state::{Shared, State};
 pub use stats::{FrameReport, Stats, Waited};
+pub use summary::{Summary, TextureStats};
 
 use crate::backend::{Backend, Connection, Costs, Front, Setup, Store, Table};
 use crate::loader::Loader;
@@ -83,6 +88,7 @@ impl<B: Backend> Streamer<B> {
             report: Default::default(),
             failure: Default::default(),
             wake: waker.clone(),
+            host_waker: Default::default(),
             started: Instant::now(),
         });
         let wake = move || waker.try_send(()).unwrap_or_default();
@@ -99,6 +105,12 @@ impl<B: Backend> Streamer<B> {
             .try_for_each(|slab| store.commit(slab))?;
         let is_write_only = hints.contains(Hints::WRITE_COMBINED_STAGING);
         let loader = Loader::new(config.workers, config.open_files, staging, is_write_only, wake)?;
+        tracing::info!(
+            backend = front.name(),
+            device_budget,
+            workers = config.workers,
+            "streamer started"
+        );
         let engine = Engine::new(shared.clone(), wakes, loader, store);
         Ok(Self {
             engine: Some(
@@ -123,6 +135,15 @@ impl<B: Backend> Streamer<B> {
         self.front.name()
     }
 
+    /// Has `wake` called when another frame would show more than the last one, or there is an error
+    /// to take. So a viewer can sleep until then.
+    ///
+    /// It is called at most once between two frames, on a thread of the streamer's, and should only
+    /// signal: all streaming waits for it. An earlier one can still be running when this returns.
+    pub fn set_waker(&mut self, wake: impl Fn() + Send + Sync + 'static) {
+        let _old = self.shared.host_waker.lock().replace(Arc::new(wake));
+    }
+
     /// Changes the device budget. It is refused if the pinned tiles would not fit.
     ///
     /// If memory must be given back, this waits for the frames in flight, until every pinned tile
@@ -140,7 +161,7 @@ impl<B: Backend> Streamer<B> {
             let pages = [state.residency.pinned_pages(), shares.blocks * BLOCK_PAGES];
             let [needed, available] = pages.map(|pages| u64::from(pages) * PAGE_BYTES as u64);
             if needed > available {
-                return Err(Error::Budget { what: "what is pinned", needed, available });
+                return Err(Error::Budget { what: "what is pinned".into(), needed, available });
             }
             // Nothing may grow yet, or the engine could fill more pages than the table has cells.
             let (blocks, array_room) = (
@@ -198,6 +219,7 @@ impl<B: Backend> Streamer<B> {
 
 impl<B: Backend> Drop for Streamer<B> {
     fn drop(&mut self) {
+        let _waker = self.shared.host_waker.lock().take();
         let _ = self.front.end();
         self.front.drain();
         self.shared.fail(Error::other("the streamer has been dropped"));

@@ -53,7 +53,7 @@ fn tiles_that_fit(
     let refuse = |pages: u64, room: u32| {
         let [needed, available] =
             [pages, room.into()].map(|pages| pages.saturating_mul(PAGE_BYTES as u64));
-        Err(Error::Budget { what, needed, available })
+        Err(Error::Budget { what: what.into(), needed, available })
     };
     // Counted before they are listed, since there could be billions.
     let tiled = regions.iter().filter(|(level, _)| !layout.in_tail(*level));
@@ -103,6 +103,15 @@ impl<B: Backend> Streamer<B> {
         })
     }
 
+    /// Drops what the frames so far have missed, and cancels its loads, as when the camera jumps.
+    /// Otherwise a miss stands for four frames. Requests and pins stay.
+    pub fn drop_misses(&mut self) -> Result<()> {
+        self.shared.edit(|state| {
+            state.residency.drop_misses();
+            Ok(())
+        })
+    }
+
     /// Pins all of a texture for good, if its hints say so.
     pub(super) fn pin_if_small(&mut self, id: TextureId) -> Result<()> {
         let pyramid = self.shared.state.lock().texture(id)?.pyramid.clone();
@@ -135,7 +144,7 @@ impl<B: Backend> Streamer<B> {
                 (Some(false), Ok(texture)) => texture.open_error.clone().map(Err),
                 (None, Ok(texture)) => {
                     state.residency.opens_are_blocked().then_some(Err(Error::Budget {
-                        what: "the texture's array",
+                        what: "the texture's array".into(),
                         needed: texture.array_bytes,
                         available: state
                             .shares
@@ -215,7 +224,7 @@ impl<B: Backend> Streamer<B> {
             }
         }
         Err(Error::Budget {
-            what: "the region",
+            what: "the region".into(),
             needed: (tiles.len() * PAGE_BYTES) as u64,
             available: 0,
         })

@@ -20,7 +20,7 @@ impl<B: Backend> Streamer<B> {
     ///
     /// Sample the result by level or by gradients like any texture, but with `v` running upward, as UDIM
     /// has it. Holes cost nothing, and give the sampler's fallback colour, as exact. Each member clamps at
-    /// its own edges. [`remove`](Self::remove) and [`set_sampler`](Self::set_sampler) take the set's id;
+    /// its own edges. `sample`, `draw`, `desc`, `set_sampler` and `remove` take the set's id;
     /// other methods take those of its [`members`](Self::members).
     pub fn add_udim(
         &mut self,
@@ -58,6 +58,20 @@ impl<B: Backend> Streamer<B> {
     /// The places and ids of a set's members.
     pub fn members(&self, set: TextureId) -> Result<&[([u32; 2], TextureId)]> {
         self.sets.get(&set).map(Vec::as_slice).ok_or(Error::UnknownTexture(set))
+    }
+
+    /// If this is a set, the picture that its members make, and its columns and rows.
+    pub(super) fn mosaic(&self, id: TextureId) -> Option<(TextureDesc, [u32; 2])> {
+        let (members, state) = (self.sets.get(&id)?, self.shared.state.lock());
+        let descs =
+            members.iter().filter_map(|member| Some(state.texture(member.1).ok()?.pyramid.desc()));
+        let grid = [0, 1].map(|i| members.iter().map(|member| member.0[i] + 1).max().unwrap_or(1));
+        let [width, height] = [0, 1].map(|i| {
+            let largest = descs.clone().map(|desc| desc.extent.axes()[i]).max().unwrap_or(1);
+            grid[i] * largest.min(TextureDesc::MAX_SIDE / grid[i])
+        });
+        let first = descs.clone().next().unwrap_or(TextureDesc::new(1, 1, Format::RGBA8));
+        Some((TextureDesc::new(width, height, first.format).with_alpha(first.alpha), grid))
     }
 
     fn show_set(&self, id: TextureId, sampler: Sampler) -> Result<()> {

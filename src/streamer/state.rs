@@ -12,8 +12,8 @@ use crossbeam_channel::Sender;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use rustc_hash::FxHashMap;
 
-use super::FrameReport;
 use super::config::Shares;
+use super::{FrameReport, TextureStats};
 use crate::backend::{Array, Binding, Cell, Record, Table};
 use crate::residency::{Change, LoadId, Residency};
 use crate::source::Pyramid;
@@ -36,11 +36,13 @@ pub(super) struct Shared {
     /// Why the engine has stopped.
     pub failure: OnceLock<Error>,
     pub wake: Sender<()>,
+    pub host_waker: Mutex<Option<Arc<dyn Fn() + Send + Sync>>>,
     pub started: Instant,
 }
 
 pub(super) struct Texture {
     pub id: TextureId,
+    pub name: String,
     pub pyramid: Arc<Pyramid>,
     pub sampler: Sampler,
     /// Its blocks have no alpha, even if they are decoded to texels that have.
@@ -50,7 +52,8 @@ pub(super) struct Texture {
     pub bound: Option<(Binding, Box<dyn Send>)>,
     pub open_error: Option<Error>,
     pub tile_errors: FxHashMap<Tile, Error>,
-    pub reported: Vec<String>,
+    /// The text of each cause that the host has heard of, with the error that told it.
+    pub reported: Vec<(String, Error)>,
 }
 
 /// Something that a frame in flight may still be reading.
@@ -70,6 +73,7 @@ pub(super) struct State {
     pub releases: Vec<usize>,
     pub cancel_flags: FxHashMap<LoadId, Arc<AtomicBool>>,
     pub errors: VecDeque<Error>,
+    pub last_load_error: Option<Error>,
     pub peak_bytes: u64,
 }
 
@@ -145,6 +149,7 @@ impl State {
             releases: Vec::new(),
             cancel_flags: FxHashMap::default(),
             errors: VecDeque::new(),
+            last_load_error: None,
             peak_bytes: shares.table_bytes,
         }
     }
@@ -168,6 +173,16 @@ impl State {
     pub fn layout(&self, id: TextureId) -> Result<Layout> {
         self.texture(id)?;
         self.residency.layout(id.slot()).ok_or(Error::UnknownTexture(id))
+    }
+
+    pub fn stats_of(&self, texture: &Texture) -> TextureStats {
+        TextureStats {
+            id: texture.id,
+            name: texture.name.clone(),
+            desc: texture.pyramid.desc(),
+            tiles: self.residency.counts(texture.id.slot()),
+            error: texture.reported.first().map(|(_, error)| error.clone()),
+        }
     }
 
     pub fn device_bytes(&self) -> u64 {
@@ -261,10 +276,18 @@ impl State {
             Some(tile) => drop(texture.tile_errors.insert(tile, error.clone())),
             None => texture.open_error = Some(error.clone()),
         }
-        if texture.reported.len() < ERRORS_PER_TEXTURE && !texture.reported.contains(&text) {
-            texture.reported.push(text);
-            self.errors.push_back(error);
-            self.errors.drain(..self.errors.len().saturating_sub(ERRORS_KEPT));
+        if texture.reported.len() < ERRORS_PER_TEXTURE
+            && texture.reported.iter().all(|old| old.0 != text)
+        {
+            tracing::warn!(id = %texture.id, name = ?texture.name, %error, "load failed");
+            texture.reported.push((text, error.clone()));
+            self.keep_error(error.clone());
         }
+        self.last_load_error = Some(error);
+    }
+
+    pub fn keep_error(&mut self, error: Error) {
+        self.errors.push_back(error);
+        self.errors.drain(..self.errors.len().saturating_sub(ERRORS_KEPT));
     }
 }

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use super::Streamer;
 use super::config::{Needs, Shares};
 use super::state::{State, Texture};
+use super::{Streamer, TextureStats};
 use crate::backend::{Backend, Front, Table};
 use crate::error::require;
-use crate::residency::{Counts, Grain, MAX_LOAD_TILES};
+use crate::residency::{Grain, MAX_LOAD_TILES};
 use crate::source::{Pyramid, decompressed};
 use crate::texture::{Block, Hints, Layout, Region, Sampler, Slot, TextureDesc, TextureId};
 use crate::{Result, TileSource};
@@ -85,8 +85,9 @@ impl<B: Backend> Streamer<B> {
             .state
             .lock()
             .texture(id)
-            .map(|old| (old.array_bytes, old.pyramid.turn.clone()));
-        let (replaced_bytes, turn) = old.unwrap_or_default();
+            .map(|old| (old.array_bytes, old.pyramid.turn.clone(), old.name.clone()));
+        let (replaced_bytes, turn, old_name) = old.unwrap_or_default();
+        let name = Some(source.metadata().name).filter(|name| !name.is_empty()).unwrap_or(old_name);
         let why_plain = source
             .info()
             .why_not_compressed()
@@ -103,8 +104,10 @@ impl<B: Backend> Streamer<B> {
             (0..layout.desc.levels()).map(|level| grain(&pyramid, &layout, level)).collect();
 
         self.reserve(id, array_bytes as i64 - replaced_bytes as i64)?;
+        tracing::debug!(%id, ?name, size = %layout.desc.extent, format = %layout.desc.format, "texture added");
         let texture = Texture {
             id,
+            name,
             pyramid: pyramid.into(),
             sampler,
             is_rgb,
@@ -137,6 +140,7 @@ impl<B: Backend> Streamer<B> {
             state.texture(id)?;
             Ok(vacate(state, id.slot(), &mut self.shared.table.lock()))
         })?;
+        tracing::debug!(%id, "texture removed");
         self.needs.array_bytes -= removed.map_or(0, |texture| texture.array_bytes);
         self.free_ids.extend(id.successor());
         Ok(())
@@ -173,15 +177,24 @@ impl<B: Backend> Streamer<B> {
     }
 
     /// A texture's shape, size and format. On `cpu`, a compressed format is the plain one that it decodes to.
+    ///
+    /// A UDIM set is described as the mosaic that [`draw`](Self::draw) shows: from the origin to its
+    /// furthest members, with each as large as the largest.
     pub fn desc(&self, id: TextureId) -> Result<TextureDesc> {
-        Ok(self.shared.state.lock().texture(id)?.pyramid.desc())
+        let own = || Ok(self.shared.state.lock().texture(id)?.pyramid.desc());
+        self.mosaic(id).map_or_else(own, |(desc, _)| Ok(desc))
     }
 
-    /// One texture's tallies.
-    pub fn texture_stats(&self, id: TextureId) -> Result<Counts> {
+    /// Gives a texture the name that statistics and events show, in place of its file's.
+    pub fn set_name(&mut self, id: TextureId, name: impl Into<String>) -> Result<()> {
+        let name = name.into();
+        self.shared.state.lock().texture_mut(id).map(|texture| texture.name = name)
+    }
+
+    /// One texture's statistics.
+    pub fn texture_stats(&self, id: TextureId) -> Result<TextureStats> {
         let state = self.shared.state.lock();
-        state.texture(id)?;
-        Ok(state.residency.counts(id.slot()))
+        Ok(state.stats_of(state.texture(id)?))
     }
 
     /// The level and texels of each resident tile of a texture, and of each level of its tail.

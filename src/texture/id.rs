@@ -42,6 +42,11 @@ impl TextureId {
     pub const fn to_bits(self) -> u32 {
         self.0
     }
+
+    /// The inverse of [`to_bits`](Self::to_bits). Any other number names no texture.
+    pub const fn from_bits(bits: u32) -> Self {
+        Self(bits)
+    }
 }
 
 impl fmt::Display for TextureId {

@@ -10,6 +10,7 @@ mod layout;
 mod lookup;
 mod sampler;
 pub(crate) mod srgb;
+mod viewport;
 
 pub use block::Block;
 pub use desc::{Alpha, Shape, TextureDesc};
@@ -23,3 +24,5 @@ pub(crate) use layout::{BLOCK_BYTES, BLOCK_PAGES, Layout, PAGE_BYTES, Page, Run,
 pub(crate) use lookup::Detail;
 pub use lookup::{Lookup, Sample};
 pub use sampler::{Address, Filter, Sampler};
+pub(crate) use viewport::Raster;
+pub use viewport::Viewport;

@@ -1,5 +1,7 @@
 //! Block-compressed textures, which stay so on a GPU.
 
+use std::panic::catch_unwind;
+
 use miptail::{
     Address, Block, ColorSpace, Format, Lookup, Region, Sampler, SourceInfo, StoredLevel,
     TextureDesc,
@@ -14,10 +16,12 @@ pub fn every_kind_of_block_equals_a_dense_texture_and_another_decoder<B: Rig>() 
     let linear = [Bc1, Bc1Opaque, Bc2, Bc3, Bc4, Bc4Signed, Bc5, Bc5Signed, Bc6h, Bc6hSigned, Bc7]
         .map(Format::compressed);
     let srgb = [Bc1, Bc7].map(|block| Format::compressed(block).with_color_space(ColorSpace::Srgb));
-    let descs: Vec<_> =
-        linear.into_iter().chain(srgb).map(|format| TextureDesc::new(601, 270, format)).collect();
-    compare_by_level::<B>(descs.iter().copied(), &[Address::Border], 1000);
-    every_texel_reads_back::<B>(&descs);
+    let is_wrong = |format: &Format| {
+        let descs = [TextureDesc::new(601, 270, *format)];
+        catch_unwind(|| every_texel_reads_back::<B>(&descs)).is_err()
+            | catch_unwind(|| compare_by_level::<B>(descs, &[Address::Border], 1000)).is_err()
+    };
+    assert_eq!(linear.into_iter().chain(srgb).filter(is_wrong).collect::<Vec<_>>(), []);
 }
 
 pub fn blocks_at_odd_sizes_and_in_layers_are_right_on_every_level<B: Rig>() {

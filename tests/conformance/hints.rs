@@ -128,7 +128,7 @@ pub fn single_use_goes_first_reusable_last_and_large_only_for_its_own_kind<B: Ri
             check(&mut streamer, id, square(1024, 0), Region::new(0, 0, 8, rows));
             streamer.wait(FOREVER).unwrap();
         }
-        let has_lost = ids.map(|id| streamer.texture_stats(id).unwrap().evictions > 0);
+        let has_lost = ids.map(|id| streamer.texture_stats(id).unwrap().tiles.evictions > 0);
         assert_eq!(has_lost, std::array::from_fn(|i| i == loser), "{hints:?}");
     }
 }
@@ -260,7 +260,7 @@ pub fn low_latency_jumps_the_queue_and_high_bandwidth_fills_its_batches<B: Rig>(
             std::thread::yield_now();
         }
         streamer.sample(quick, &tiles(4096, Region::new(9, 9, 1, 1))).unwrap();
-        while streamer.texture_stats(quick).unwrap().misses < 2 {
+        while streamer.texture_stats(quick).unwrap().tiles.misses < 2 {
             streamer.wait(Duration::from_millis(1)).unwrap();
         }
         gate.open();

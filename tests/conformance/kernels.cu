@@ -52,3 +52,10 @@ extern "C" __global__ void late(miptail::Textures textures, miptail::TextureId i
     color.w = exact;
     colors[threadIdx.x] = color;
 }
+
+// Runs until the host sets the flag. After some seconds it gives up, and sets it to 2.
+extern "C" __global__ void hold(volatile unsigned int* flag) {
+    for (const long long start = clock64(); *flag == 0;) {
+        if (clock64() - start > 5000000000ll) *flag = 2;
+    }
+}

@@ -2,8 +2,10 @@
 
 mod colour;
 mod compressed;
+mod embedding;
 mod gpu;
 mod hints;
+mod host;
 mod reference;
 mod requests;
 mod residency;
@@ -88,6 +90,14 @@ suite! {
         every_kind_of_block_equals_a_dense_texture_and_another_decoder,
         blocks_at_odd_sizes_and_in_layers_are_right_on_every_level,
         blocks_stay_compressed_on_a_gpu_unless_levels_that_matter_are_missing,
+    ],
+    embedding: [
+        a_drawing_has_the_texels_of_its_view_and_a_sleeper_is_woken_for_it,
+        a_sleeper_is_woken_to_make_room_and_then_left_alone,
+        dropped_misses_are_not_loaded,
+        offline_results_are_the_same_in_any_budget_or_say_why_there_are_none,
+        the_summary_names_what_fails_and_what_thrashes,
+        streamers_share_a_source_that_is_in_memory,
     ],
     sets: [a_set_without_1001_with_holes_and_mixed_sizes_samples_as_one_texture],
     colour: [

@@ -54,6 +54,11 @@ impl Coded {
         dds::decode(&mut &bytes[..], view.unwrap(), formats[block as usize], &Default::default())
             .unwrap();
         let mut texel = texels[(y % 4 * 4 + x % 4) as usize];
+        if block == Block::Bc3 {
+            // That decoder lets BC3 have BC1's three-colour mode, which the format and the hardware do not.
+            texel[..3].copy_from_slice(&self.decoded(Block::Bc2, level, [x, y, z])[..3]);
+        }
+
         if matches!(block, Block::Bc4Signed | Block::Bc5Signed) {
             texel = texel.map(|value| 2.0 * value - 1.0);
         } else if self.desc.format().encoding() == Encoding::Srgb8 {

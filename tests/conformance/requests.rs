@@ -72,7 +72,7 @@ pub fn waiting_has_a_time_limit<B: Rig>() {
             .all(|sample| sample.exact)
     );
     streamer.wait(FOREVER).unwrap();
-    let counts = streamer.texture_stats(id).unwrap();
+    let counts = streamer.texture_stats(id).unwrap().tiles;
     assert_eq!((counts.loads, counts.hits, counts.evictions), (3, 2, 0));
     assert!(
         counts.max_latency >= Duration::from_millis(20)

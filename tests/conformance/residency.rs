@@ -168,7 +168,7 @@ pub fn a_huge_untiled_picture_is_decoded_once<B: Rig>() {
         check(&mut streamer, tiled, square(1280, round), Region::new(0, 0, 10, 10));
         assert!(streamer.stats().host_cache_bytes <= 16 << 20);
     }
-    assert!(streamer.texture_stats(huge).unwrap().evictions > 200);
+    assert!(streamer.texture_stats(huge).unwrap().tiles.evictions > 200);
     assert_eq!(reads.load(Relaxed), 1);
 }
 

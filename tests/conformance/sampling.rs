@@ -48,13 +48,13 @@ pub fn with_gradients(desc: &TextureDesc, query: Query, ratio: u32, rng: &mut Rn
 }
 
 /// Blocks may be rounded to 8 bits before or after they are decoded from sRGB, and hardware may be rougher
-/// still with the first five kinds.
+/// still with the first five kinds: Direct3D allows a step and 3%.
 fn decoders_differ_by<B: Rig>(desc: &TextureDesc) -> f32 {
     let steps = match desc.format().block() {
         None => 0.0,
         Some(Block::Bc6h | Block::Bc6hSigned | Block::Bc7) => 1.0,
         Some(_) if B::NAME == "cpu" => 1.0,
-        Some(_) => 8.0,
+        Some(_) => 8.65,
     };
     steps / 255.0 * if desc.format().encoding() == Encoding::Srgb8 { 2.5 } else { 1.0 }
 }
@@ -71,10 +71,11 @@ fn compare<B: Rig>(
     let lookups: Vec<_> = queries.iter().map(Query::lookup).collect();
     let (samples, expected) = (settle(streamer, id, &lookups), dense(&settings, queries));
     let is_exact = settings.filter == Filter::Point && queries[0].has_gradients == 0;
-    // The hardware drops the low bits of sRGB texels that it filters beside brighter ones, and across
+    // The hardware drops the low bits of sRGB and compressed texels that it filters beside brighter ones, and across
     // the edge of a page it does not see them together. In a mirror image, it rounds ties of weights the other way.
     let is_rougher = B::NAME == "atlas"
         && (source.desc.format().encoding() == Encoding::Srgb8
+            || source.desc.format().block().is_some()
             || settings.address.contains(&Address::Mirror));
     let limit = if is_exact { 1e-6 } else { f32::from(1 + u8::from(is_rougher)) / 255.0 };
     let limit = limit + if B::NAME == "cpu" { decoders_differ_by::<B>(&source.desc) } else { 0.0 };
@@ -262,7 +263,7 @@ pub fn wild_coordinates_get_a_colour_and_request_little<B: Rig>() {
             }
             // The four corners of two levels, and the tail.
             assert!(
-                streamer.texture_stats(id).unwrap().loads <= 9,
+                streamer.texture_stats(id).unwrap().tiles.loads <= 9,
                 "{mode:?}: {:?}",
                 streamer.resident(id)
             );

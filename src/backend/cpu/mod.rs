@@ -5,6 +5,8 @@ mod sampler;
 mod texels;
 mod view;
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use crossbeam_channel::{Sender, unbounded};
 
 use pages::{Blocks, CpuStore};
@@ -13,7 +15,9 @@ use view::View;
 use super::{Backend, Connect, Connection, Costs, Front, Setup, Update, refuse};
 use crate::loader::Staging;
 use crate::residency::Feedback;
-use crate::texture::{Extent, Hints, Layout, Lookup, Region, Sample, TextureDesc, TextureId};
+use crate::texture::{
+    Extent, Hints, Layout, Lookup, Raster, Region, Sample, TextureDesc, TextureId,
+};
 use crate::{Result, parallel};
 
 /// How many lookups a thread takes at a time.
@@ -107,6 +111,25 @@ impl Front for CpuFront {
             Ok(())
         })?;
         Ok(samples)
+    }
+
+    fn draw(&mut self, id: TextureId, raster: &Raster, pixels: &mut [[u8; 4]]) -> Result<bool> {
+        let is_exact = AtomicBool::new(true);
+        parallel::try_for_each(
+            pixels.chunks_mut(raster.width as usize).enumerate(),
+            |(y, row)| {
+                is_exact.fetch_and(
+                    raster.draw_row(y as u32, row, |lookup| self.view.sample(id, lookup)),
+                    Relaxed,
+                );
+                Ok(())
+            },
+        )?;
+        Ok(is_exact.into_inner())
+    }
+
+    fn is_open(&self) -> bool {
+        self.is_open
     }
 
     fn end(&mut self) -> Result<()> {

@@ -114,7 +114,7 @@ impl View {
         if let Detail::Gradients(ddx, ddy) = &mut lookup.detail {
             (ddx[1], ddy[1]) = (-ddx[1], -ddy[1]);
         }
-        self.sample(bytemuck::cast(member.cell.page.0), &lookup)
+        self.sample(TextureId::from_bits(member.cell.page.0), &lookup)
     }
 
     #[inline]

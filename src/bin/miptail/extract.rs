@@ -4,10 +4,11 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use clap::{Args, ValueEnum};
+use clap::Args;
 use image::ImageFormat;
-use miptail::{Backend, Config, Cpu, Cuda, Region, Sampler, Streamer, TextureId, TileSource};
+use miptail::{Backend, Region, Sampler, Streamer, TextureId, TileSource};
 
+use crate::backend::{Choice, Job};
 use crate::output::Output;
 use crate::{Reading, Result};
 
@@ -39,14 +40,6 @@ pub struct Arguments {
     output: PathBuf,
     #[command(flatten)]
     reading: Reading,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Choice {
-    Auto,
-    Sparse,
-    Atlas,
-    Cpu,
 }
 
 fn parse_region(text: &str) -> std::result::Result<Region, String> {
@@ -100,52 +93,36 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     } else {
         Sampler::point()
     };
-    let on_gpu = (arguments.backend != Choice::Cpu).then(|| {
-        let stream = miptail::cuda::open(0)?.default_stream();
-        let sparse = || start(Cuda::sparse(&stream)?, &source, sampler);
-        let atlas = || start(Cuda::atlas(&stream)?, &source, sampler);
-        match arguments.backend {
-            Choice::Sparse => sparse(),
-            Choice::Atlas => atlas(),
-            _ => sparse().or_else(|_| atlas()),
-        }
-    });
-    let backend = match on_gpu {
-        Some(Ok(started)) => save(started, &picture, region, arguments)?,
-        Some(Err(error)) if arguments.backend != Choice::Auto => return Err(error.into()),
-        _ => save(start(Cpu::new(), &source, sampler)?, &picture, region, arguments)?,
-    };
-    Ok(writeln!(
-        std::io::stdout(),
-        "{}: {} through the {backend} backend",
-        output.display(),
-        region.extent()
-    )?)
+    arguments.backend.run(BUDGET, Extract { source, sampler, picture, region, arguments })
 }
 
-fn start<B: Backend>(
-    backend: B,
-    source: &Arc<dyn TileSource>,
+struct Extract<'a> {
+    source: Arc<dyn TileSource>,
     sampler: Sampler,
-) -> miptail::Result<(Streamer<B>, TextureId)> {
-    let mut streamer = Streamer::new(backend, Config::default().device_budget(BUDGET))?;
-    let id = streamer.add(source.clone(), sampler)?;
-    Ok((streamer, id))
+    picture: Output,
+    region: Region,
+    arguments: &'a Arguments,
 }
 
-/// Returns the backend's name.
-fn save<B: Backend>(
-    (mut streamer, id): (Streamer<B>, TextureId),
-    output: &Output,
-    region: Region,
-    arguments: &Arguments,
-) -> Result<&'static str> {
-    let (mut y, bottom) = (region.y, region.y + region.height);
-    let band = (BAND_TEXELS / region.width).clamp(1, BAND).next_power_of_two();
-    output.save(&arguments.output, &mut || {
-        let rows = Region { y, height: (band - y % band).min(bottom - y), ..region };
-        y += rows.height;
-        streamer.read(id, arguments.level, rows)
-    })?;
-    Ok(streamer.backend_name())
+impl Job for Extract<'_> {
+    fn add<B: Backend>(&self, streamer: &mut Streamer<B>) -> miptail::Result<TextureId> {
+        streamer.add(self.source.clone(), self.sampler)
+    }
+
+    fn run<B: Backend>(self, mut streamer: Streamer<B>, id: TextureId) -> Result<()> {
+        let (region, Arguments { output, level, .. }) = (self.region, self.arguments);
+        let (mut y, bottom) = (region.y, region.y + region.height);
+        let band = (BAND_TEXELS / region.width).clamp(1, BAND).next_power_of_two();
+        self.picture.save(output, &mut || {
+            let rows = Region { y, height: (band - y % band).min(bottom - y), ..region };
+            y += rows.height;
+            streamer.read(id, *level, rows)
+        })?;
+        let (size, backend) = (region.extent(), streamer.backend_name());
+        Ok(writeln!(
+            std::io::stdout(),
+            "{}: {size} through the {backend} backend",
+            output.display()
+        )?)
+    }
 }

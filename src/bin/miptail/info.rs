@@ -1,43 +1,28 @@
 //! `miptail info`: what a file holds.
 
 use std::io::Write;
-use std::path::Path;
 
-use miptail::{OpenOptions, PixelSize, Shape, TileSource, Window};
+use miptail::{PixelSize, Shape, TileSource, UdimTile, Window};
 use serde_json::{Value, json};
 
-use crate::Result;
+use crate::{Opened, Result};
 
-pub fn run(file: &Path, options: &OpenOptions, is_json: bool) -> Result<()> {
+pub fn run(opened: &Opened, is_json: bool) -> Result<()> {
     let out = &mut std::io::stdout().lock();
-    let source = options.open(file);
-    let set = source.is_err().then(|| options.open_udim(file));
-    match (source, set) {
-        (Ok(source), _) if is_json => writeln!(out, "{:#}", as_json(&*source))?,
-        (Ok(source), _) => write_text(out, &*source)?,
-        (_, Some(Ok(set))) if is_json => {
-            let member = |(place, source): &miptail::UdimTile| json!({ "u": place[0], "v": place[1], "texture": as_json(&**source) });
-            writeln!(
-                out,
-                "{:#}",
-                json!({ "members": set.iter().map(member).collect::<Vec<_>>() })
-            )?;
+    match opened {
+        Opened::One(source) if is_json => writeln!(out, "{:#}", as_json(&**source))?,
+        Opened::One(source) => write_text(out, &**source)?,
+        Opened::Set(set) if is_json => {
+            let member = |([u, v], source): &UdimTile| json!({ "u": u, "v": v, "texture": as_json(&**source) });
+            let members: Vec<_> = set.iter().map(member).collect();
+            writeln!(out, "{:#}", json!({ "members": members }))?;
         }
-        (_, Some(Ok(set))) => {
+        Opened::Set(set) => {
             for ([u, v], source) in set {
-                writeln!(
-                    out,
-                    "member  {u},{v}: {} {}",
-                    source.info().desc().extent(),
-                    source.info().desc().format()
-                )?;
+                let desc = source.info().desc();
+                writeln!(out, "member  {u},{v}: {} {}", desc.extent(), desc.format())?;
             }
         }
-        // For a pattern, the set's error is the one that says something.
-        (Err(error), Some(Err(of_set))) if error.to_string().contains("open_udim") => {
-            return Err(of_set.into());
-        }
-        (Err(error), _) => return Err(error.into()),
     }
     Ok(())
 }

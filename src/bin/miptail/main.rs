@@ -1,10 +1,13 @@
-//! The `miptail` command: bake, inspect and extract textures.
+//! The `miptail` command: bake, inspect, extract and view textures.
 
 #![forbid(unsafe_code)]
 
+mod backend;
 mod extract;
 mod info;
 mod output;
+#[cfg(feature = "view")]
+mod view;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -16,7 +19,7 @@ use miptail::{Alpha, BakeOptions, ColorSpace, Compression, OpenOptions, TileSour
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
-/// Bake, inspect and extract streamed textures.
+/// Bake, inspect, extract and view streamed textures.
 #[derive(Parser)]
 #[command(version)]
 enum Command {
@@ -45,6 +48,9 @@ enum Command {
     },
     /// Stream a region of a level, and write it as PNG, TIFF or EXR
     Extract(extract::Arguments),
+    /// Pan and zoom a picture of any size in a window
+    #[cfg(feature = "view")]
+    View(view::Arguments),
 }
 
 /// What overrides the file's own word.
@@ -87,6 +93,22 @@ impl Reading {
     }
 }
 
+/// What a name on the command line stands for.
+enum Opened {
+    One(Arc<dyn TileSource>),
+    Set(Vec<miptail::UdimTile>),
+}
+
+impl Opened {
+    fn new(name: &Path, options: &OpenOptions) -> miptail::Result<Self> {
+        if miptail::is_udim(name) {
+            options.open_udim(name).map(Self::Set)
+        } else {
+            options.open(name).map(Self::One)
+        }
+    }
+}
+
 #[derive(Clone, Copy, ValueEnum)]
 enum Method {
     None,
@@ -109,7 +131,7 @@ fn main() -> ExitCode {
 /// The first paragraph of a usage error.
 fn one_line(error: &clap::Error) -> String {
     if error.kind() == clap::error::ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
-        return "say bake, info or extract (see --help)".into();
+        return "say bake, info, extract or view (see --help)".into();
     }
     let text = error.to_string();
     let lines: Vec<_> = text.lines().take_while(|line| !line.is_empty()).map(str::trim).collect();
@@ -136,8 +158,12 @@ fn run(command: Command) -> Result<()> {
             }
             bake(reading.options().open(&input)?, &output, compression)
         }
-        Command::Info { file, json, reading } => info::run(&file, &reading.options(), json),
+        Command::Info { file, json, reading } => {
+            info::run(&Opened::new(&file, &reading.options())?, json)
+        }
         Command::Extract(arguments) => extract::run(&arguments),
+        #[cfg(feature = "view")]
+        Command::View(arguments) => view::run(&arguments),
     }
 }
 

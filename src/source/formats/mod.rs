@@ -94,6 +94,7 @@ pub(crate) fn open(input: &Arc<Input>, options: &OpenOptions) -> Result<Arc<dyn 
     if !options.channels.is_empty() && opened.metadata.channels.is_empty() {
         return Err(input.error("channels can be chosen only from EXR, and grey or RGB TIFF"));
     }
+    opened.metadata.name = input.path().display().to_string();
     opened.info.desc = options.apply(opened.info.desc);
     opened.info.validate().map_err(|error| input.error(error))?;
     input.release();

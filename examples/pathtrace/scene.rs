@@ -1,0 +1,87 @@
+//! Hundreds of marbles, each with a texture of its own, on a map that is a UDIM set.
+
+use std::sync::Arc;
+
+use image::imageops;
+use miptail::{
+    Address, Alpha, Cuda, Format, Hints, InMemory, Procedural, Sampler, Streamer, TextureDesc,
+    TextureId, TileSource, UdimTile,
+};
+
+use crate::Result;
+
+const MARBLES: usize = 300;
+
+/// As in `trace.cu`.
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub struct Marble {
+    center: [f32; 3],
+    radius: f32,
+    spin: f32,
+    texture: TextureId,
+}
+
+/// The Earth in eight by four members. Those of the far north are half the size, and two are left out.
+pub fn map() -> Result<Vec<UdimTile>> {
+    let earth = image::load_from_memory(include_bytes!("../../assets/bmng.jpg"))?.into_rgba8();
+    let places = (0..4).flat_map(|v| (0..8).map(move |u| [u, v]));
+    let member = |[u, v]: [u32; 2]| {
+        let side = earth.height() / 4;
+        let part = imageops::crop_imm(&earth, u * side, (3 - v) * side, side, side).to_image();
+        let part = if v == 3 { imageops::thumbnail(&part, side / 2, side / 2) } else { part };
+        let desc = TextureDesc::new(part.width(), part.height(), Format::RGBA8_SRGB);
+        Ok(([u, v], Arc::new(InMemory::new(desc, part.into_raw())?) as Arc<dyn TileSource>))
+    };
+    places.filter(|&[u, v]| v > 0 || u % 7 > 0).map(member).collect()
+}
+
+/// Bands of two colours and white, stirred by waves. Those too fine for a level are left out of it.
+fn swirl(rng: &mut fastrand::Rng) -> impl TileSource + use<> {
+    let desc = TextureDesc::new(4096, 2048, Format::RGBA8_SRGB).with_alpha(Alpha::Opaque);
+    let (hue, bands, phase) = (6.3 * rng.f32(), 5.0 + 14.0 * rng.f32(), 50.0 * rng.f32());
+    let paint = |hue: f32| {
+        [0.0, 2.1, 4.2].map(|shift| 0.02 + 0.8 * (0.5 + 0.5 * (hue + shift).cos()).powi(3))
+    };
+    let paints = [paint(hue), paint(hue + 0.6 + rng.f32())];
+    Procedural::new(desc, move |level, [x, y, _]| {
+        let size = desc.level_extent(level).height as f32;
+        let [around, down] = [x, y].map(|texel| (texel as f32 + 0.5) / size * std::f32::consts::PI);
+        let mut p = [down.sin() * around.cos(), down.cos(), down.sin() * around.sin()];
+        for scale in
+            [2.0, 4.3, 9.0, 21.0, 47.0f32].into_iter().take_while(|scale| 4.0 * scale < size)
+        {
+            p = [0, 1, 2].map(|i| p[i] + 0.6 / scale * (scale * p[(i + 1) % 3] + phase).sin());
+        }
+        let (mix, vein) =
+            (0.5 + 0.5 * (0.4 * bands * p[0]).sin(), (0.5 * bands * p[1]).sin().powi(12));
+        let channel = |i: usize| {
+            (paints[0][i] * mix + paints[1][i] * (1.0 - mix)) * (1.0 - vein) + 0.85 * vein
+        };
+        [channel(0), channel(1), channel(2), 1.0]
+    })
+}
+
+/// Adds all the textures, and returns the map's id and the marbles.
+pub fn add(streamer: &mut Streamer<Cuda>, map: &[UdimTile]) -> Result<(TextureId, Vec<Marble>)> {
+    let sea = Sampler::trilinear().fallback([0.002, 0.006, 0.03, 1.0]);
+    let map = streamer.add_udim(map.to_vec(), sea, Hints::empty())?;
+    let (mut rng, mut marbles) = (fastrand::Rng::with_seed(7), Vec::<Marble>::new());
+    while marbles.len() < MARBLES {
+        let radius =
+            0.14 + 0.75 * (1.0 - marbles.len() as f32 / MARBLES as f32).powi(14) + 0.1 * rng.f32();
+        let z = 21.0 * rng.f32() - 6.0;
+        let center = [3.0 + (rng.f32() - 0.5) * 0.8 * (z + 18.0), radius, z];
+        let is_clear = |other: &Marble| {
+            (center[0] - other.center[0]).hypot(z - other.center[2]) > radius + other.radius + 0.1
+        };
+        if marbles.iter().all(is_clear) {
+            let sampler =
+                Sampler::trilinear().address_axes([Address::Wrap, Address::Clamp, Address::Clamp]);
+            let texture = streamer.add(swirl(&mut rng), sampler)?;
+            streamer.set_name(texture, format!("marble {}", marbles.len()))?;
+            marbles.push(Marble { center, radius, spin: rng.f32(), texture });
+        }
+    }
+    Ok((map, marbles))
+}

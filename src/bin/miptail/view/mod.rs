@@ -1,0 +1,199 @@
+//! `miptail view`: a window that draws only when there is input, or the streamer has more to show.
+
+mod camera;
+mod overlay;
+mod viewer;
+
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::time::Duration;
+
+use clap::Args;
+use miptail::{Backend, Hints, Sampler, Streamer, TextureId};
+use winit::application::ApplicationHandler;
+use winit::dpi::PhysicalSize;
+use winit::event::{MouseButton, MouseScrollDelta, WindowEvent};
+use winit::event_loop::{ActiveEventLoop, EventLoop};
+use winit::keyboard::{Key, NamedKey};
+use winit::window::{Window, WindowId};
+
+use crate::backend::{Choice, Job};
+use crate::{Opened, Reading, Result};
+use viewer::{KEYS, Viewer, ZOOM_STEP};
+
+const WINDOW: [u32; 2] = [1200, 750];
+/// The window waits this long for a first picture to open with.
+const FIRST_WAIT: Duration = Duration::from_millis(200);
+
+#[derive(Args)]
+#[command(after_help = KEYS)]
+pub struct Arguments {
+    /// A file, a UDIM pattern or an address
+    file: PathBuf,
+    /// `auto` takes sparse, or atlas if that cannot hold the picture, or without a GPU cpu
+    #[arg(long, value_enum, value_name = "B", default_value_t = Choice::Auto)]
+    backend: Choice,
+    #[arg(long, value_name = "N", default_value_t = 512)]
+    budget_mib: u32,
+    #[command(flatten)]
+    reading: Reading,
+}
+
+struct View {
+    opened: Opened,
+    name: String,
+    events: EventLoop<()>,
+}
+
+pub fn run(Arguments { file, backend, budget_mib, reading }: &Arguments) -> Result<()> {
+    let opened = Opened::new(file, &reading.options())?;
+    let events = EventLoop::new().map_err(|_| {
+        "there is no display to open a window on: `miptail extract` writes any part of a picture to a file"
+    })?;
+    // The query of an address may be a secret.
+    let name = file.file_name().unwrap_or_default().to_string_lossy();
+    let name = name.split('?').next().unwrap_or_default().replace(char::is_control, " ");
+    backend.run(u64::from(*budget_mib) << 20, View { opened, name, events })
+}
+
+impl Job for View {
+    fn add<B: Backend>(&self, streamer: &mut Streamer<B>) -> miptail::Result<TextureId> {
+        match &self.opened {
+            Opened::One(source) => {
+                streamer.add_with(source.clone(), Sampler::trilinear(), Hints::SEQUENTIAL)
+            }
+            Opened::Set(members) => {
+                streamer.add_udim(members.clone(), Sampler::trilinear(), Hints::empty())
+            }
+        }
+    }
+
+    fn run<B: Backend>(self, mut streamer: Streamer<B>, id: TextureId) -> Result<()> {
+        let proxy = self.events.create_proxy();
+        // After the window has closed, nobody needs waking.
+        streamer.set_waker(move || proxy.send_event(()).unwrap_or_default());
+        let mut viewer = Viewer::new(streamer, id, self.name, WINDOW.map(f64::from))?;
+        viewer.draw()?;
+        viewer.streamer.wait(FIRST_WAIT)?;
+        let mut app = App {
+            cursor: viewer.camera.middle(),
+            viewer,
+            surface: None,
+            is_dragging: false,
+            result: Ok(()),
+        };
+        self.events.run_app(&mut app)?;
+        app.result
+    }
+}
+
+struct App<B: Backend> {
+    viewer: Viewer<B>,
+    surface: Option<softbuffer::Surface<Rc<Window>, Rc<Window>>>,
+    cursor: [f64; 2],
+    is_dragging: bool,
+    result: Result<()>,
+}
+
+impl<B: Backend> App<B> {
+    fn open(&mut self, events: &ActiveEventLoop) -> Result<()> {
+        // Hidden until it has been drawn once.
+        let attributes = Window::default_attributes()
+            .with_inner_size(PhysicalSize::<u32>::from(WINDOW))
+            .with_visible(false);
+        let window = Rc::new(events.create_window(attributes)?);
+        self.surface = Some(softbuffer::Surface::new(
+            &softbuffer::Context::new(window.clone())?,
+            window.clone(),
+        )?);
+        self.present(true)
+    }
+
+    fn present(&mut self, is_first: bool) -> Result<()> {
+        let Some(surface) = &mut self.surface else { return Ok(()) };
+        let window = surface.window().clone();
+        let size: [u32; 2] = window.inner_size().into();
+        let [Some(width), Some(height)] = size.map(NonZeroU32::new) else { return Ok(()) };
+        self.viewer.camera = self.viewer.camera.resized(size.map(f64::from));
+        let title = self.viewer.draw()?;
+        surface.resize(width, height)?;
+        let mut buffer = surface.buffer_mut()?;
+        for (word, &[r, g, b, _]) in buffer.iter_mut().zip(&self.viewer.pixels) {
+            *word = u32::from_be_bytes([0, r, g, b]);
+        }
+        if is_first {
+            window.set_visible(true);
+        }
+        buffer.present()?;
+        window.set_title(&title);
+        Ok(())
+    }
+
+    fn handle(&mut self, events: &ActiveEventLoop, event: WindowEvent) -> Result<()> {
+        let camera = self.viewer.camera;
+        match event {
+            WindowEvent::RedrawRequested => return self.present(false),
+            WindowEvent::CloseRequested | WindowEvent::Destroyed => events.exit(),
+            WindowEvent::MouseInput { button: MouseButton::Left, state, .. } => {
+                self.is_dragging = state.is_pressed()
+            }
+            WindowEvent::CursorMoved { position, .. } => {
+                let from = std::mem::replace(&mut self.cursor, position.into());
+                if self.is_dragging {
+                    self.viewer.camera = camera.panned([0, 1].map(|i| self.cursor[i] - from[i]));
+                }
+            }
+            WindowEvent::MouseWheel { delta, .. } => {
+                let steps = match delta {
+                    MouseScrollDelta::LineDelta(_, lines) => f64::from(lines),
+                    MouseScrollDelta::PixelDelta(pixels) => pixels.y / 50.0,
+                };
+                self.viewer.camera =
+                    camera.scaled(camera.scale / ZOOM_STEP.powf(steps), self.cursor);
+            }
+            WindowEvent::KeyboardInput { event, is_synthetic: false, .. }
+                if event.state.is_pressed() =>
+            {
+                match event.logical_key.as_ref() {
+                    Key::Character("q") | Key::Named(NamedKey::Escape) => events.exit(),
+                    key => self.viewer.press(key, self.cursor)?,
+                }
+                self.redraw();
+            }
+            WindowEvent::Resized(_) => self.redraw(),
+            _ => {}
+        }
+        if self.viewer.camera != camera {
+            self.redraw();
+        }
+        Ok(())
+    }
+
+    fn redraw(&self) {
+        self.surface.iter().for_each(|surface| surface.window().request_redraw());
+    }
+
+    fn stop_at(&mut self, events: &ActiveEventLoop, result: Result<()>) {
+        if result.is_err() {
+            self.result = result;
+            events.exit();
+        }
+    }
+}
+
+impl<B: Backend> ApplicationHandler for App<B> {
+    fn resumed(&mut self, events: &ActiveEventLoop) {
+        let result = self.open(events);
+        self.stop_at(events, result);
+    }
+
+    fn user_event(&mut self, _: &ActiveEventLoop, (): ()) {
+        self.redraw();
+    }
+
+    fn window_event(&mut self, events: &ActiveEventLoop, _: WindowId, event: WindowEvent) {
+        let result = self.handle(events, event);
+        self.stop_at(events, result);
+    }
+}

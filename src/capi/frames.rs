@@ -1,0 +1,177 @@
+//! Frames, sampling, and the offline loop.
+
+use std::ffi::c_void;
+use std::mem::{ManuallyDrop, forget};
+
+use super::streamers::{Inner, miptail_streamer, on};
+use super::types::{miptail_lookup, miptail_region, miptail_sample, miptail_texture};
+use super::{Out, given, guard, miptail_status, room, slice};
+use crate::cuda::{HostStream, Textures};
+use crate::error::require;
+use crate::streamer::Passes;
+use crate::{Error, Region, Result, Sample, TextureId};
+
+/// Begins a frame. On a GPU it runs on `stream`, and `textures` points to a `miptail::Textures` of
+/// `size` bytes, which is the kernels' argument until the frame is finished. The CPU ignores those three.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn miptail_begin_frame(
+    streamer: Option<&mut miptail_streamer>,
+    stream: *mut c_void,
+    textures: *mut c_void,
+    size: usize,
+) -> miptail_status {
+    guard(|| match &mut given(streamer, "streamer")?.inner {
+        Inner::Cpu(streamer) => streamer.begin_frame().map(forget),
+        Inner::Cuda(streamer) => {
+            require!(
+                size == size_of::<Textures>(),
+                "`textures` has {size} bytes: compile against this library's miptail.cuh"
+            );
+            // SAFETY: the header's contract.
+            let (stream, out) =
+                unsafe { (HostStream::from_raw(stream), Out::new(textures.cast(), "textures")?) };
+            let frame = ManuallyDrop::new(streamer.begin_frame(stream)?);
+            out.set(frame.textures());
+            Ok(())
+        }
+    })
+}
+
+/// Lets another stream take part in the frame.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn miptail_frame_join(
+    streamer: Option<&mut miptail_streamer>,
+    stream: *mut c_void,
+) -> miptail_status {
+    guard(|| match &mut given(streamer, "streamer")?.inner {
+        Inner::Cpu(_) => Err(Error::Unsupported("the cpu backend has no streams".into())),
+        Inner::Cuda(streamer) => {
+            // SAFETY: the header's contract.
+            streamer.open_frame()?.join(unsafe { HostStream::from_raw(stream) })
+        }
+    })
+}
+
+fn store(Sample { color, exact }: Sample, out: &mut miptail_sample) {
+    *out = miptail_sample { color, exact: exact.into() };
+}
+
+/// Samples within a frame on the CPU. Any number of threads can call this at once.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn miptail_frame_sample(
+    streamer: Option<&miptail_streamer>,
+    texture: miptail_texture,
+    lookups: *const miptail_lookup,
+    count: usize,
+    samples: *mut miptail_sample,
+) -> miptail_status {
+    guard(|| {
+        let Inner::Cpu(streamer) = &given(streamer, "streamer")?.inner else {
+            return Err(Error::Unsupported(
+                "only kernels can sample within a frame on a GPU".into(),
+            ));
+        };
+        // SAFETY: the header's contract.
+        let (lookups, samples) =
+            unsafe { (slice(lookups, count, "lookups")?, room(samples, count, "samples")?) };
+        lookups.iter().zip(samples).try_for_each(|(lookup, out)| {
+            streamer
+                .sample_in_open_frame(TextureId::from_bits(texture), &lookup.checked()?)
+                .map(|sample| store(sample, out))
+        })
+    })
+}
+
+/// Says that every launch of the frame has been queued. It does not wait for them.
+#[unsafe(no_mangle)]
+pub extern "C" fn miptail_finish_frame(streamer: Option<&mut miptail_streamer>) -> miptail_status {
+    guard(|| on!(streamer, ManuallyDrop::into_inner(streamer.open_frame()?).finish().map(drop)))
+}
+
+/// On any backend, runs a frame of its own that makes these lookups, and waits for its results.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn miptail_sample_all(
+    streamer: Option<&mut miptail_streamer>,
+    texture: miptail_texture,
+    lookups: *const miptail_lookup,
+    count: usize,
+    samples: *mut miptail_sample,
+) -> miptail_status {
+    guard(|| {
+        // SAFETY: the header's contract.
+        let (lookups, samples) =
+            unsafe { (slice(lookups, count, "lookups")?, room(samples, count, "samples")?) };
+        let lookups = lookups.iter().map(miptail_lookup::checked).collect::<Result<Vec<_>>>()?;
+        let results = on!(streamer, streamer.sample(TextureId::from_bits(texture), &lookups))?;
+        results.into_iter().zip(samples).for_each(|(sample, out)| store(sample, out));
+        Ok(())
+    })
+}
+
+/// Waits for a region of a level, and writes four floats for each of its texels, `count` floats in all.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn miptail_read(
+    streamer: Option<&mut miptail_streamer>,
+    texture: miptail_texture,
+    level: u32,
+    region: miptail_region,
+    colors: *mut f32,
+    count: usize,
+) -> miptail_status {
+    guard(|| {
+        let region = Region::from(region);
+        require!(
+            region.extent().texels().checked_mul(4) == Some(count as u64),
+            "{region} does not make {count} floats"
+        );
+        let read = on!(streamer, streamer.read(TextureId::from_bits(texture), level, region))?;
+        // SAFETY: the header's contract.
+        unsafe { room(colors, count, "colors") }.map(|out| out.copy_from_slice(read.as_flattened()))
+    })
+}
+
+/// Runs one frame over `count` items, and keeps the results of those whose samples were all exact. It
+/// writes the others to `missed`, which has room for all, and returns how many, or less than 0 to stop.
+pub type miptail_pass_fn = Option<
+    unsafe extern "C" fn(
+        user: *mut c_void,
+        items: *const u32,
+        count: usize,
+        missed: *mut u32,
+    ) -> i64,
+>;
+
+/// Calls `pass` until each of `items` pixels has had only exact samples, with fewer at a time if their
+/// tiles do not fit. It fails with MIPTAIL_BUDGET if one item's do not.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn miptail_until_exact(
+    streamer: *mut miptail_streamer,
+    items: u32,
+    pass: miptail_pass_fn,
+    user: *mut c_void,
+) -> miptail_status {
+    // SAFETY: the header's contract. No borrow lasts across a pass, which uses the streamer too.
+    let borrow = || unsafe { streamer.as_mut() };
+    let set_offline = |is_offline| {
+        let streamer = borrow();
+        on!(streamer, streamer.set_offline(is_offline));
+        Result::<()>::Ok(())
+    };
+    let run = || {
+        let (pass, mut passes) = (given(pass, "pass")?, Passes::new(items));
+        while let Some(items) = passes.next_batch() {
+            let mut missed = vec![0; items.len()];
+            // SAFETY: the caller's function, with the arguments that it is documented to get.
+            let count = unsafe { pass(user, items.as_ptr(), items.len(), missed.as_mut_ptr()) };
+            let count = usize::try_from(count)
+                .ok()
+                .filter(|&count| count <= items.len())
+                .ok_or_else(|| Error::other(format!("a pass returned {count}")))?;
+            missed.truncate(count);
+            let streamer = borrow();
+            on!(streamer, streamer.after_pass(&mut passes, missed))?;
+        }
+        Ok(())
+    };
+    guard(|| set_offline(true).and_then(|()| run().and(set_offline(false))))
+}

@@ -1,0 +1,136 @@
+//! Sources: files, memory and callbacks.
+
+use std::ffi::{c_char, c_void};
+use std::sync::Arc;
+
+use super::types::{miptail_desc, miptail_open_options, miptail_region, open_options};
+use super::{Out, User, given, guard, miptail_status, slice, text};
+use crate::{Error, InMemory, Region, Result, SourceInfo, TileSource};
+
+/// Where texels come from. Any number of textures, of any streamers, can share one.
+pub struct miptail_source(pub(super) Arc<dyn TileSource>);
+
+/// Writes `region` of a stored level to all `size` bytes of `texels`, tightly packed, and returns 0.
+/// It is called from several threads at once, unless its texture has the hint SINGLE_THREADED.
+pub type miptail_read_fn = Option<
+    unsafe extern "C" fn(
+        user: *mut c_void,
+        level: u32,
+        region: miptail_region,
+        texels: *mut c_void,
+        size: usize,
+    ) -> i32,
+>;
+
+/// It can be called from any thread.
+pub type miptail_notify_fn = Option<unsafe extern "C" fn(user: *mut c_void)>;
+
+struct Callbacks {
+    info: SourceInfo,
+    read: miptail_read_fn,
+    release: miptail_notify_fn,
+    user: User,
+}
+
+impl TileSource for Callbacks {
+    fn info(&self) -> SourceInfo {
+        self.info.clone()
+    }
+
+    fn read(
+        &self,
+        level: u32,
+        Region { x, y, z, width, height, depth }: Region,
+        out: &mut [u8],
+    ) -> Result<()> {
+        let (read, region) =
+            (given(self.read, "read")?, miptail_region { x, y, width, height, z, depth });
+        // SAFETY: the caller's function, with the arguments that it is documented to get.
+        match unsafe { read(self.user.get(), level, region, out.as_mut_ptr().cast(), out.len()) } {
+            0 => Ok(()),
+            code => Err(Error::other(format!("the source's callback returned {code}"))),
+        }
+    }
+}
+
+impl Drop for Callbacks {
+    fn drop(&mut self) {
+        // SAFETY: the caller's function, after the last read.
+        self.release.inspect(|release| unsafe { release(self.user.get()) });
+    }
+}
+
+fn handle(source: Arc<dyn TileSource>) -> *mut miptail_source {
+    Box::into_raw(Box::new(miptail_source(source)))
+}
+
+/// Opens a file or an address, whose format is found from its bytes. `options` can be null.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn miptail_source_open(
+    path: *const c_char,
+    options: Option<&miptail_open_options>,
+    source: *mut *mut miptail_source,
+) -> miptail_status {
+    guard(|| {
+        // SAFETY: the header's contract.
+        let (path, options, out) =
+            unsafe { (text(path)?, open_options(options)?, Out::new(source, "source")?) };
+        options.open(given(path, "path")?).map(|opened| out.set(handle(opened)))
+    })
+}
+
+/// Copies `size` bytes: level 0, tightly packed, and after it as many of the next levels as there
+/// are. It ignores the levels and tiles of `desc`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn miptail_source_from_memory(
+    desc: Option<&miptail_desc>,
+    texels: *const c_void,
+    size: usize,
+    source: *mut *mut miptail_source,
+) -> miptail_status {
+    guard(|| {
+        // SAFETY: the header's contract.
+        let (texels, out) =
+            unsafe { (slice(texels.cast::<u8>(), size, "texels")?, Out::new(source, "source")?) };
+        let (desc, mut copy) =
+            (given(desc, "desc")?.info()?.desc(), crate::source::zeroed(size as u64)?);
+        copy.copy_from_slice(texels);
+        InMemory::new(desc, copy).map(|made| out.set(handle(Arc::new(made))))
+    })
+}
+
+/// Makes a source of a function. If this succeeds, `release` (which can be null) is called once, after
+/// the last read. For a read that is stuck, that can be after the streamer is freed.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn miptail_source_from_callbacks(
+    desc: Option<&miptail_desc>,
+    read: miptail_read_fn,
+    release: miptail_notify_fn,
+    user: *mut c_void,
+    source: *mut *mut miptail_source,
+) -> miptail_status {
+    guard(|| {
+        // SAFETY: the header's contract.
+        let (info, out) = (given(desc, "desc")?.info()?, unsafe { Out::new(source, "source") }?);
+        given(read, "read")
+            .map(|_| out.set(handle(Arc::new(Callbacks { info, read, release, user: User(user) }))))
+    })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn miptail_source_desc(
+    source: Option<&miptail_source>,
+    desc: *mut miptail_desc,
+) -> miptail_status {
+    guard(|| {
+        let info = given(source, "source")?.0.info();
+        // SAFETY: the header's contract.
+        unsafe { Out::new(desc, "desc") }.map(|out| out.set(miptail_desc::of(&info)))
+    })
+}
+
+/// Frees the handle, which can be null. Textures keep their source for as long as they need it.
+#[unsafe(no_mangle)]
+pub extern "C" fn miptail_source_free(source: Option<Box<miptail_source>>) {
+    super::free(source);
+}

@@ -1,0 +1,318 @@
+//! Streamers, their textures, and what they tell of themselves.
+
+use std::ffi::{c_char, c_void};
+use std::time::Duration;
+
+use super::sources::{miptail_notify_fn, miptail_source};
+use super::types::{
+    self, miptail_config, miptail_open_options, miptail_region, miptail_sampler, miptail_stats,
+    miptail_texture,
+};
+use super::{Out, User, given, guard, miptail_status, room, text};
+use crate::cuda::HostStream;
+use crate::{Cpu, Cuda, Error, Pinned, Streamer, TextureId, Waited};
+
+pub const MIPTAIL_BACKEND_CPU: u32 = 0;
+pub const MIPTAIL_BACKEND_SPARSE: u32 = 1;
+pub const MIPTAIL_BACKEND_ATLAS: u32 = 2;
+
+/// How a wait ended: with all resident, with no room for the rest, with a failed load, or at its limit.
+pub const MIPTAIL_WAITED_RESIDENT: u32 = 0;
+pub const MIPTAIL_WAITED_OVER_BUDGET: u32 = 1;
+pub const MIPTAIL_WAITED_FAILED: u32 = 2;
+pub const MIPTAIL_WAITED_TIMED_OUT: u32 = 3;
+
+/// Streams textures into a fixed amount of memory. One thread at a time may use it, except as
+/// miptail_frame_sample says.
+pub struct miptail_streamer {
+    pub(super) inner: Inner,
+    errors: std::collections::VecDeque<Error>,
+}
+
+pub(super) enum Inner {
+    Cpu(Box<Streamer<Cpu>>),
+    Cuda(Box<Streamer<Cuda>>),
+}
+
+/// Keeps a region resident.
+pub struct miptail_pin(Pinned);
+
+/// Runs the same code on a streamer of any backend.
+macro_rules! on {
+    ($handle:ident, $code:expr) => {
+        match &mut given($handle, "streamer")?.inner {
+            Inner::Cpu($handle) => $code,
+            Inner::Cuda($handle) => $code,
+        }
+    };
+}
+pub(super) use on;
+
+/// `backend` is a MIPTAIL_BACKEND_, and `config` can be null. On a GPU, the streamer works in the
+/// context of `stream`, a cudaStream_t or CUstream, and both must outlive it. A null stream means the
+/// default one of the thread's current context.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn miptail_streamer_new(
+    backend: u32,
+    stream: *mut c_void,
+    config: Option<&miptail_config>,
+    streamer: *mut *mut miptail_streamer,
+) -> miptail_status {
+    guard(|| {
+        // SAFETY: the header's contract.
+        let (stream, config, out) = unsafe {
+            (HostStream::from_raw(stream), types::config(config)?, Out::new(streamer, "streamer")?)
+        };
+        let inner = match backend {
+            MIPTAIL_BACKEND_CPU => Inner::Cpu(Streamer::new(Cpu::new(), config)?.into()),
+            MIPTAIL_BACKEND_SPARSE => {
+                Inner::Cuda(Streamer::new(Cuda::sparse(stream)?, config)?.into())
+            }
+            MIPTAIL_BACKEND_ATLAS => {
+                Inner::Cuda(Streamer::new(Cuda::atlas(stream)?, config)?.into())
+            }
+            _ => return Err(Error::Invalid(format!("there is no backend {backend}"))),
+        };
+        out.set(Box::into_raw(Box::new(miptail_streamer { inner, errors: Default::default() })));
+        Ok(())
+    })
+}
+
+/// Waits for its last frame, and frees it. It can be null.
+#[unsafe(no_mangle)]
+pub extern "C" fn miptail_streamer_free(streamer: Option<Box<miptail_streamer>>) {
+    super::free(streamer);
+}
+
+/// Adds a texture. `sampler` and `hints`, such as "SEQUENTIAL | LARGE", can be null.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn miptail_add(
+    streamer: Option<&mut miptail_streamer>,
+    source: Option<&miptail_source>,
+    sampler: Option<&miptail_sampler>,
+    hints: *const c_char,
+    texture: *mut miptail_texture,
+) -> miptail_status {
+    guard(|| {
+        // SAFETY: the header's contract.
+        let (hints, out) = unsafe { (types::hints(hints)?, Out::new(texture, "texture")?) };
+        let (source, sampler) = (given(source, "source")?.0.clone(), types::sampler(sampler)?);
+        on!(streamer, streamer.add_with(source, sampler, hints)).map(|id| out.set(id.to_bits()))
+    })
+}
+
+/// Likewise adds the files that a pattern such as "skin.<UDIM>.tx" names, as one texture.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn miptail_add_udim(
+    streamer: Option<&mut miptail_streamer>,
+    pattern: *const c_char,
+    options: Option<&miptail_open_options>,
+    sampler: Option<&miptail_sampler>,
+    hints: *const c_char,
+    texture: *mut miptail_texture,
+) -> miptail_status {
+    guard(|| {
+        // SAFETY: the header's contract.
+        let (pattern, options, hints, out) = unsafe {
+            (
+                text(pattern)?,
+                types::open_options(options)?,
+                types::hints(hints)?,
+                Out::new(texture, "texture")?,
+            )
+        };
+        let (members, sampler) =
+            (options.open_udim(given(pattern, "pattern")?)?, types::sampler(sampler)?);
+        on!(streamer, streamer.add_udim(members, sampler, hints)).map(|id| out.set(id.to_bits()))
+    })
+}
+
+/// Gives a texture another source. It keeps its id and sampler.
+#[unsafe(no_mangle)]
+pub extern "C" fn miptail_replace(
+    streamer: Option<&mut miptail_streamer>,
+    texture: miptail_texture,
+    source: Option<&miptail_source>,
+) -> miptail_status {
+    guard(|| {
+        on!(
+            streamer,
+            streamer.replace(TextureId::from_bits(texture), given(source, "source")?.0.clone())
+        )
+    })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn miptail_remove(
+    streamer: Option<&mut miptail_streamer>,
+    texture: miptail_texture,
+) -> miptail_status {
+    guard(|| on!(streamer, streamer.remove(TextureId::from_bits(texture))))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn miptail_set_sampler(
+    streamer: Option<&mut miptail_streamer>,
+    texture: miptail_texture,
+    sampler: Option<&miptail_sampler>,
+) -> miptail_status {
+    guard(|| {
+        on!(streamer, streamer.set_sampler(TextureId::from_bits(texture), types::sampler(sampler)?))
+    })
+}
+
+/// Gives a texture the name that miptail_summary shows.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn miptail_set_name(
+    streamer: Option<&mut miptail_streamer>,
+    texture: miptail_texture,
+    name: *const c_char,
+) -> miptail_status {
+    guard(|| {
+        // SAFETY: the header's contract.
+        let name = given(unsafe { text(name) }?, "name")?;
+        on!(streamer, streamer.set_name(TextureId::from_bits(texture), name))
+    })
+}
+
+/// Says that the source now gives other texels for `region` of level 0.
+#[unsafe(no_mangle)]
+pub extern "C" fn miptail_invalidate(
+    streamer: Option<&mut miptail_streamer>,
+    texture: miptail_texture,
+    region: miptail_region,
+) -> miptail_status {
+    guard(|| on!(streamer, streamer.invalidate(TextureId::from_bits(texture), region.into())))
+}
+
+/// Starts to load a region ahead of others. If `pin` is not null, the region stays until that is freed.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn miptail_request(
+    streamer: Option<&mut miptail_streamer>,
+    texture: miptail_texture,
+    level: u32,
+    region: miptail_region,
+    pin: *mut *mut miptail_pin,
+) -> miptail_status {
+    let (id, region) = (TextureId::from_bits(texture), region.into());
+    // SAFETY: the header's contract.
+    guard(|| match unsafe { Out::new(pin, "pin") } {
+        Ok(out) => on!(streamer, streamer.pin(id, level, region))
+            .map(|pinned| out.set(Box::into_raw(Box::new(miptail_pin(pinned))))),
+        Err(_) => on!(streamer, streamer.request(id, level, region)),
+    })
+}
+
+/// It can be null, and can outlive its streamer.
+#[unsafe(no_mangle)]
+pub extern "C" fn miptail_pin_free(pin: Option<Box<miptail_pin>>) {
+    super::free(pin);
+}
+
+/// Drops what the frames so far have missed, as when the camera jumps.
+#[unsafe(no_mangle)]
+pub extern "C" fn miptail_drop_misses(streamer: Option<&mut miptail_streamer>) -> miptail_status {
+    guard(|| on!(streamer, streamer.drop_misses()))
+}
+
+/// Waits until what has been asked for is resident, or cannot be. `waited` gets a MIPTAIL_WAITED_.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn miptail_wait(
+    streamer: Option<&mut miptail_streamer>,
+    milliseconds: u64,
+    waited: *mut u32,
+) -> miptail_status {
+    guard(|| {
+        // SAFETY: the header's contract.
+        let out = unsafe { Out::new(waited, "waited") }?;
+        out.set(match on!(streamer, streamer.wait(Duration::from_millis(milliseconds)))? {
+            Waited::Resident => MIPTAIL_WAITED_RESIDENT,
+            Waited::OverBudget => MIPTAIL_WAITED_OVER_BUDGET,
+            Waited::Failed => MIPTAIL_WAITED_FAILED,
+            Waited::TimedOut => MIPTAIL_WAITED_TIMED_OUT,
+        });
+        Ok(())
+    })
+}
+
+/// Has `wake` called when another frame would show more than the last. It should only signal, and
+/// `user` must last until the streamer is freed.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn miptail_set_waker(
+    streamer: Option<&mut miptail_streamer>,
+    wake: miptail_notify_fn,
+    user: *mut c_void,
+) -> miptail_status {
+    guard(|| {
+        let (wake, user) = (given(wake, "wake")?, User(user));
+        // SAFETY: the caller's function, with its own pointer.
+        let wake = move || unsafe { wake(user.get()) };
+        on!(streamer, streamer.set_waker(wake));
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn miptail_set_device_budget(
+    streamer: Option<&mut miptail_streamer>,
+    bytes: u64,
+) -> miptail_status {
+    guard(|| on!(streamer, streamer.set_device_budget(bytes)))
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn miptail_get_stats(
+    streamer: Option<&mut miptail_streamer>,
+    stats: *mut miptail_stats,
+) -> miptail_status {
+    guard(|| {
+        // SAFETY: the header's contract.
+        let (all, out) = (on!(streamer, streamer.stats()), unsafe { Out::new(stats, "stats") }?);
+        out.set(miptail_stats {
+            misses: all.tiles.misses,
+            loads: all.tiles.loads,
+            reloads: all.tiles.reloads,
+            evictions: all.tiles.evictions,
+            failures: all.tiles.failures,
+            bytes_loaded: all.tiles.bytes_loaded,
+            device_bytes: all.device_bytes,
+            peak_device_bytes: all.peak_device_bytes,
+            host_cache_bytes: all.host_cache_bytes,
+            over_budget: all.over_budget.into(),
+            reserved: [0; 8],
+        });
+        Ok(())
+    })
+}
+
+/// Writes the statistics as a table that names the textures which fail or thrash. It is cut to fit
+/// `size` bytes with its nul.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn miptail_summary(
+    streamer: Option<&mut miptail_streamer>,
+    table: *mut c_char,
+    size: usize,
+) -> miptail_status {
+    guard(|| {
+        // SAFETY: the header's contract.
+        let (text, out) = (on!(streamer, streamer.summary().to_string()), unsafe {
+            room(table.cast::<u8>(), size, "table")
+        }?);
+        let len = text.floor_char_boundary(size.saturating_sub(1));
+        out[..len].copy_from_slice(&text.as_bytes()[..len]);
+        Ok(())
+    })
+}
+
+/// Fails with the oldest error of the background that has not been taken, if there is one.
+#[unsafe(no_mangle)]
+pub extern "C" fn miptail_take_error(streamer: Option<&mut miptail_streamer>) -> miptail_status {
+    guard(|| {
+        let handle = given(streamer, "streamer")?;
+        if handle.errors.is_empty() {
+            let streamer = Some(&mut *handle);
+            handle.errors = on!(streamer, streamer.take_errors()).into();
+        }
+        handle.errors.pop_front().map_or(Ok(()), Err)
+    })
+}

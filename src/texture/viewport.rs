@@ -1,0 +1,138 @@
+//! A window onto a texture, and the lookups that draw it.
+
+use std::ops::Range;
+
+use super::{Alpha, Lookup, Sample, Shape, TextureDesc, srgb};
+use crate::Result;
+use crate::error::require;
+
+/// What [`Streamer::draw`](crate::Streamer::draw) shows of a texture, and how brightly.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Viewport {
+    size: [u32; 2],
+    corner: [f64; 2],
+    scale: f64,
+    layer: u32,
+    exposure: f32,
+    background: [f32; 3],
+}
+
+impl Viewport {
+    /// This many pixels, each a texel of level 0, from the top left of the texture, over black.
+    pub const fn new(width: u32, height: u32) -> Self {
+        let (corner, background) = ([0.0; 2], [0.0; 3]);
+        Self { size: [width, height], corner, scale: 1.0, layer: 0, exposure: 0.0, background }
+    }
+
+    /// Puts the top left corner at a place in texels of level 0, which can be outside the texture,
+    /// and makes a pixel `texels_per_pixel` wide.
+    pub const fn at(self, corner: [f64; 2], texels_per_pixel: f64) -> Self {
+        Self { corner, scale: texels_per_pixel, ..self }
+    }
+
+    /// Shows a layer, or a slice of a volume.
+    pub const fn layer(self, layer: u32) -> Self {
+        Self { layer, ..self }
+    }
+
+    /// Doubles colours this many times.
+    pub const fn exposure(self, stops: f32) -> Self {
+        Self { exposure: stops, ..self }
+    }
+
+    /// Sets the linear colour around the texture, and behind it where it is transparent.
+    pub const fn background(self, background: [f32; 3]) -> Self {
+        Self { background, ..self }
+    }
+
+    /// `grid` is the columns and rows of a UDIM set, of which `desc` is then the mosaic.
+    pub(crate) fn raster(
+        &self,
+        desc: &TextureDesc,
+        grid: Option<[u32; 2]>,
+        pixels: usize,
+    ) -> Result<Raster> {
+        let (&Self { size: [width, height], corner, scale, layer, .. }, sides) =
+            (self, desc.extent.axes().map(f64::from));
+        require!(
+            u64::from(width) * u64::from(height) == pixels as u64 && pixels < 1 << 30,
+            "a viewport of {width}x{height} cannot be drawn into {pixels} pixels"
+        );
+        require!(
+            corner.iter().all(|texel| texel.is_finite()) && (1e-9..1e9).contains(&scale),
+            "a viewport cannot be at {corner:?}, with {scale} texels a pixel"
+        );
+        require!(layer < desc.extent.depth, "there is no layer {layer} in {}", desc.extent);
+        let pixel_at = |i: usize, texel: f64| {
+            (((texel - corner[i]) / scale - 0.5).ceil() as u32).min(self.size[i])
+        };
+        let inside = [0, 1].map(|i| pixel_at(i, 0.0)..pixel_at(i, sides[i]));
+        let start = [0, 1].map(|i| corner[i] + (f64::from(inside[i].start) + 0.5) * scale);
+        let [(u, du), (v, dv)] = [0, 1].map(|i| {
+            let units = f64::from(grid.map_or(1, |grid| grid[i])) / sides[i];
+            ((start[i] * units) as f32, (scale * units) as f32)
+        });
+        let level = scale.log2() as f32;
+        let (first, step) = match grid {
+            Some([_, rows]) => {
+                (Lookup::grad([u, rows as f32 - v], [du, 0.0], [0.0, dv]), [du, -dv])
+            }
+            None if desc.shape == Shape::Volume => {
+                (Lookup::level_3d([u, v, (layer as f32 + 0.5) / sides[2] as f32], level), [du, dv])
+            }
+            None => {
+                let (origin, offset) =
+                    (start.map(|at| at as i32), start.map(|at| at.fract() as f32));
+                (Lookup::level_at(origin, offset, level).layer(layer), [scale as f32; 2])
+            }
+        };
+        let (gain, background) = (self.exposure.exp2(), self.background);
+        Ok(Raster { width, inside, first, step, gain, background, alpha: desc.alpha })
+    }
+}
+
+/// A viewport as backends draw it. `kernels/lookups.cu` does the same sums.
+pub(crate) struct Raster {
+    pub width: u32,
+    /// The columns and rows of pixels that show the texture.
+    pub inside: [Range<u32>; 2],
+    /// That of the first such pixel, and how its position moves from one to the next.
+    pub first: Lookup,
+    pub step: [f32; 2],
+    pub gain: f32,
+    pub background: [f32; 3],
+    pub alpha: Alpha,
+}
+
+impl Raster {
+    /// Returns whether it was exact.
+    pub fn draw_row(
+        &self,
+        y: u32,
+        row: &mut [[u8; 4]],
+        sample: impl Fn(&Lookup) -> Sample,
+    ) -> bool {
+        let (tables, [columns, rows]) = (&*srgb::TABLES, &self.inside);
+        let encode =
+            |[r, g, b]: [f32; 3]| [tables.encode(r), tables.encode(g), tables.encode(b), 255];
+        row.fill(encode(self.background));
+        if !rows.contains(&y) {
+            return true;
+        }
+        let (mut lookup, mut is_exact) = (self.first, true);
+        lookup.position[1] += (y - rows.start) as f32 * self.step[1];
+        for (x, pixel) in row[columns.start as usize..columns.end as usize].iter_mut().enumerate() {
+            lookup.position[0] = self.first.position[0] + x as f32 * self.step[0];
+            let Sample { color, exact } = sample(&lookup);
+            let (own, behind) = match self.alpha {
+                Alpha::Straight => (color[3], 1.0 - color[3]),
+                Alpha::Premultiplied => (1.0, 1.0 - color[3]),
+                Alpha::Opaque | Alpha::Data => (1.0, 0.0),
+            };
+            *pixel =
+                encode([0, 1, 2].map(|c| color[c] * self.gain * own + self.background[c] * behind));
+            is_exact &= exact;
+        }
+        is_exact
+    }
+}

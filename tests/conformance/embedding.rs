@@ -1,0 +1,229 @@
+//! What viewers and offline renderers need: drawing, waking, the offline loop, and statistics.
+
+use std::sync::{Arc, mpsc};
+
+use miptail::{
+    Alpha, Backend, Config, Cpu, Error, Format, Hints, InMemory, Lookup, Region, Sampler, Streamer,
+    TextureDesc, TextureId, TileSource, Viewport,
+};
+
+use crate::reference::Coded;
+use crate::rig::{FOREVER, Rig, check, config, gated, hooked, square, tiles};
+
+fn encode(linear: f32) -> f32 {
+    255.0
+        * if linear <= 0.0031308 {
+            12.92 * linear
+        } else {
+            1.055 * linear.min(1.0).powf(1.0 / 2.4) - 0.055
+        }
+}
+
+pub fn a_drawing_has_the_texels_of_its_view_and_a_sleeper_is_woken_for_it<B: Rig>() {
+    const BEHIND: [f32; 3] = [0.1, 0.5, 0.9];
+    let (mut streamer, (wake, woken)) = (B::streamer(16), mpsc::channel());
+    streamer.set_waker(move || wake.send(()).unwrap_or_default());
+    let flat = TextureDesc::new(512, 256, Format::RGBA8);
+    let mut descs =
+        vec![flat, flat.with_alpha(Alpha::Premultiplied).layered(3), flat.with_alpha(Alpha::Data)];
+    descs.extend((B::NAME != "atlas").then_some(flat.volume(4)));
+    for (i, desc) in descs.into_iter().enumerate() {
+        let (source, is_set) = (Coded::new(desc), i == 2);
+        let id = match is_set {
+            true => streamer.add_udim(
+                [([1, 0], Arc::new(source) as Arc<dyn TileSource>)],
+                Sampler::point(),
+                Hints::empty(),
+            ),
+            false => streamer.add(source, Sampler::point()),
+        };
+        let (id, layer) = (id.unwrap(), desc.extent().depth - 1);
+        for (level, [left, top]) in [(0, [450, -10]), (1, [200, 100])] {
+            let (scale, shift) = (f64::from(1 << level), if is_set { 512.0 } else { 0.0 });
+            let view = Viewport::new(90, 50)
+                .at([f64::from(left) * scale + shift, f64::from(top) * scale], scale);
+            let (view, mut pixels) =
+                (view.layer(layer).exposure(-1.0).background(BEHIND), vec![[0; 4]; 90 * 50]);
+            while !streamer.draw(id, &view, &mut pixels).unwrap() {
+                woken.recv_timeout(FOREVER).unwrap();
+            }
+            let size = desc.level_extent(level);
+            for ([x, y, _], pixel) in Region::new(0, 0, 90, 50).positions().zip(pixels) {
+                let [x, y] = [x.wrapping_add_signed(left), y.wrapping_add_signed(top)];
+                let color = source.color(level, [x, y, size.depth - 1]);
+                let (own, behind) = match desc.alpha() {
+                    _ if x >= size.width || y >= size.height => (0.0, 1.0),
+                    Alpha::Straight => (color[3], 1.0 - color[3]),
+                    Alpha::Premultiplied => (1.0, 1.0 - color[3]),
+                    _ => (1.0, 0.0),
+                };
+                let expected = [0, 1, 2].map(|c| encode(0.5 * color[c] * own + BEHIND[c] * behind));
+                assert!(
+                    (0..3).all(|c| (f32::from(pixel[c]) - expected[c]).abs() < 0.6),
+                    "{pixel:?}, not {expected:?}, at {x},{y} of {desc:?}"
+                );
+            }
+        }
+        assert!(matches!(
+            streamer.draw(id, &Viewport::new(2, 2), &mut [[0; 4]; 3]),
+            Err(Error::Invalid(_))
+        ));
+    }
+}
+
+pub fn a_sleeper_is_woken_to_make_room_and_then_left_alone<B: Rig>() {
+    let (mut streamer, (wake, woken)) = (B::streamer(7), mpsc::channel());
+    streamer.set_waker(move || wake.send(()).unwrap_or_default());
+    let id = streamer.add(square(4096, 0), Sampler::point()).unwrap();
+    // Each view takes most of the budget.
+    for row in 0..4 {
+        let lookups = tiles(4096, Region::new(0, 2 * row, 28, 2));
+        while !streamer.sample(id, &lookups).unwrap().iter().all(|sample| sample.exact) {
+            woken.recv_timeout(FOREVER).unwrap();
+        }
+    }
+    let mut frames_that_woke = 0;
+    for _ in 0..20 {
+        streamer.sample(id, &tiles(4096, Region::new(0, 6, 28, 2))).unwrap();
+        streamer.wait(FOREVER).unwrap();
+        frames_that_woke += usize::from(woken.try_iter().count() > 0);
+    }
+    assert!(frames_that_woke <= 2, "{frames_that_woke}");
+}
+
+pub fn dropped_misses_are_not_loaded<B: Rig>() {
+    let (mut streamer, (source, gate)) = (B::streamer(128), gated(square(4096, 0)));
+    let id = streamer.add(source, Sampler::point()).unwrap();
+    streamer.sample(id, &tiles(4096, Region::new(0, 0, 32, 30))).unwrap();
+    while gate.reads.lock().is_empty() {
+        std::thread::yield_now();
+    }
+    streamer.drop_misses().unwrap();
+    gate.open();
+    streamer.wait(FOREVER).unwrap();
+    assert!(streamer.stats().tiles.loads <= 1, "{streamer:?}");
+    check(&mut streamer, id, square(4096, 0), Region::new(0, 0, 4, 4));
+}
+
+/// Each item takes `steps` filtered samples, each where the last one's colour says.
+fn walk<B: Backend>(
+    streamer: &mut Streamer<B>,
+    id: TextureId,
+    items: u32,
+    steps: u32,
+) -> miptail::Result<Vec<[f32; 4]>> {
+    let mut results = vec![[0.0; 4]; items as usize];
+    let lookup = |item: u32, step: u32, [r, g, ..]: [f32; 4]| {
+        // On the edges of tiles, where a sample is a sum over pages.
+        let tile = |i: u32, color: f32| {
+            ((i + (3.0 * color) as u32) % 31 + 1) as f32 / 32.0 + color / 8192.0
+        };
+        Lookup::level([tile(item + 5 * step, r), tile(item / 32 + step, g)], 0.0)
+    };
+    streamer.until_exact(items, |streamer, items| {
+        // Only the last frame of a pass counts, so that one repeats every step's lookups.
+        let (mut lookups, mut last) = (Vec::new(), vec![[0.5; 4]; items.len()]);
+        let mut is_exact = vec![true; items.len()];
+        for step in 0..steps.min(3) {
+            lookups
+                .extend(items.iter().zip(&last).map(|(&item, &color)| lookup(item, step, color)));
+            lookups.extend(
+                (3..steps)
+                    .filter(|_| step == 0)
+                    .flat_map(|step| items.iter().map(move |&item| lookup(item, step, [0.5; 4]))),
+            );
+            let samples = streamer.sample(id, &lookups)?;
+            (0..).zip(&samples).for_each(|(i, sample)| is_exact[i % items.len()] &= sample.exact);
+            if !is_exact.contains(&true) {
+                return Ok(items.to_vec());
+            }
+            last =
+                samples[samples.len() - items.len()..].iter().map(|sample| sample.color).collect();
+        }
+        items.iter().zip(last).for_each(|(&item, color)| results[item as usize] = color);
+        Ok::<_, Error>((0..items.len()).filter(|&i| !is_exact[i]).map(|i| items[i]).rev().collect())
+    })?;
+    Ok(results)
+}
+
+pub fn offline_results_are_the_same_in_any_budget_or_say_why_there_are_none<B: Rig>() {
+    let run = |config: Config, steps| {
+        let mut streamer = Streamer::new(B::backend(), config).unwrap();
+        let id = streamer.add(square(4096, 0), Sampler::bilinear()).unwrap();
+        (walk(&mut streamer, id, 1024, steps), streamer.stats().tiles.evictions)
+    };
+    let (whole, evictions) = run(config(128), 3);
+    assert_eq!(evictions, 0);
+    for config in [config(16).workers(1), config(5).workers(5)] {
+        let (lean, evictions) = run(config, 3);
+        assert!(evictions > 0 && lean.unwrap() == *whole.as_ref().unwrap());
+    }
+    let error = run(config(5), 31).0.unwrap_err();
+    assert!(
+        matches!(error, Error::Budget { .. }) && error.to_string().contains("item 0"),
+        "{error}"
+    );
+
+    let mut streamer = B::streamer(16);
+    let broken =
+        hooked(
+            square(4096, 0),
+            |level, _| if level == 0 { Err(Error::other("bad disk")) } else { Ok(()) },
+        );
+    let id = streamer.add(broken, Sampler::bilinear()).unwrap();
+    assert!(walk(&mut streamer, id, 2, 1).unwrap_err().to_string().contains("bad disk"));
+    streamer.remove(id).unwrap();
+    assert!(walk(&mut streamer, id, 2, 1).unwrap_err().to_string().contains("not there"));
+    assert!(
+        streamer
+            .until_exact(2, |_, _| Ok::<_, Error>(vec![2]))
+            .unwrap_err()
+            .to_string()
+            .contains("not given")
+    );
+}
+
+pub fn the_summary_names_what_fails_and_what_thrashes<B: Rig>() {
+    let mut streamer = B::streamer(7);
+    let quiet: Vec<_> =
+        (0..12).map(|seed| streamer.add(square(64, seed), Sampler::point()).unwrap()).collect();
+    let busy = streamer.add(square(4096, 0), Sampler::point()).unwrap();
+    let broken = streamer
+        .add(hooked(square(64, 0), |_, _| Err(Error::other("bad disk"))), Sampler::point())
+        .unwrap();
+    streamer.set_name(busy, "busy\x1b[2J").unwrap();
+    assert!(streamer.read(broken, 0, Region::new(0, 0, 1, 1)).is_err());
+    (0..6).for_each(|turn| {
+        check(&mut streamer, busy, square(4096, 0), Region::new(0, 2 * (turn % 2), 30, 2))
+    });
+    let (summary, table) = (streamer.summary(), streamer.summary().to_string());
+    assert_eq!([0, 1, 2].map(|i| summary.textures[i].id), [broken, busy, quiet[0]]);
+    for line in
+        [&format!("failing    {broken}"), "bad disk", "thrashing  busy\\u{1b}[2J", "and 4 more"]
+    {
+        assert!(table.contains(line), "{table}");
+    }
+}
+
+pub fn streamers_share_a_source_that_is_in_memory<B: Rig>() {
+    let (source, mut texels) = (square(1024, 5), vec![0; 5 << 20]);
+    let (first, second) = texels.split_at_mut(4 << 20);
+    source.read(0, Region::new(0, 0, 1024, 1024), first).unwrap();
+    source.read(1, Region::new(0, 0, 512, 512), second).unwrap();
+    assert!(InMemory::new(source.desc, texels[1..].to_vec()).is_err());
+    let shared = Arc::new(InMemory::new(source.desc, texels).unwrap());
+    assert_eq!(shared.info().stored_levels().len(), 2);
+    fn use_it<B: Rig>(shared: Arc<dyn TileSource>, source: Coded) {
+        let mut streamer = B::streamer(16);
+        let id = streamer.add(shared, Sampler::point()).unwrap();
+        check(&mut streamer, id, source, Region::new(0, 0, 8, 8));
+        let color = streamer.read(id, 1, Region::new(511, 300, 1, 1)).unwrap()[0];
+        assert!(crate::rig::distance(color, source.color(1, [511, 300, 0])) < 1e-6);
+    }
+    std::thread::scope(|scope| {
+        scope.spawn(|| use_it::<B>(shared.clone(), source));
+        scope.spawn(|| use_it::<B>(shared.clone(), source));
+        use_it::<Cpu>(shared.clone(), source);
+    });
+    assert_eq!(Arc::strong_count(&shared), 1);
+}
