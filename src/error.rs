@@ -92,6 +92,10 @@ impl Error {
         Self::Other(error.into().into())
     }
 
+    pub(crate) fn is_out_of_device_memory(&self) -> bool {
+        matches!(self, Self::Driver { code: 2, .. })
+    }
+
     pub(crate) fn io(path: &Path, cause: std::io::Error) -> Self {
         Self::Io { path: path.into(), cause: cause.into() }
     }

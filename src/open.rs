@@ -114,13 +114,12 @@ impl OpenOptions {
                 }
             })
         };
+        // Another process may bake it first, and be reading it. Only a bad one is replaced.
+        let mut options = BakeOptions::new().compression(Compression::Zstd);
+        options.yields = !cached.exists();
         let baked = open().or_else(|_| {
             std::fs::create_dir_all(folder).map_err(|error| io(folder, error))?;
-            crate::bake(
-                source.clone(),
-                &cached,
-                BakeOptions::new().compression(Compression::Zstd),
-            )?;
+            crate::bake(source.clone(), &cached, options)?;
             open()
         })?;
         let mut metadata = source.metadata();

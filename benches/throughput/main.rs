@@ -5,6 +5,7 @@
 
 mod cpu;
 mod gpu;
+mod memory;
 mod sources;
 mod workloads;
 

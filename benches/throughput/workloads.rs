@@ -64,6 +64,7 @@ pub fn all<D: Device>() -> Vec<Workload<D>> {
     ];
     all.extend(D::own_workloads());
     all.push(("many-textures", Bench::many_textures));
+    all.push(("tenfold", Bench::tenfold));
     all.push(("huge-open", Bench::huge_open));
     all.push(("disk-jpeg", Bench::disk_jpeg));
     all
@@ -232,6 +233,40 @@ impl<D: Device> Bench<D> {
         let ceiling =
             self.device.open_ceiling(1000)?.map(|millis| (millis, "making the arrays".into()));
         Ok(Measured { ceiling, ..Measured::new(millis, "ms") })
+    }
+
+    /// Seconds, and bytes of device and host memory, for `scale` times the usual of everything.
+    fn scaled(&mut self, scale: u32) -> Result<[f64; 3]> {
+        let (host, count) = (crate::memory::resident_bytes(), 1000 / D::SCALE * scale);
+        let (mut streamer, started) =
+            (self.streamer((512 / D::SCALE * scale).into())?, Instant::now());
+        let side = scale * if self.device.backend_name() == "sparse" { 2400 } else { 100_000 };
+        let large = streamer.add(InRam::new(&self.noise, side, side), Sampler::point())?;
+        let mut view = View { probes: Vec::new(), expected: Vec::new() };
+        for i in 0..count {
+            let id = streamer.add(InRam::new(&self.noise, 4096, 4096), Sampler::point())?;
+            let [x, y] = [7919, 104_729].map(|step| i * step % side / 2 * 2);
+            view.probes.push(Probe { id, uv: [2112.5 / 4096.0; 2] });
+            view.probes.push(Probe {
+                id: large,
+                uv: [x, y].map(|texel| (texel as f32 + 0.5) / side as f32),
+            });
+            view.expected.extend([self.noise.row(0, 2112, 2112)[0], self.noise.row(0, x, y)[0]]);
+        }
+        self.settle(&mut streamer, &view)?;
+        let bytes =
+            [streamer.stats().device_bytes, crate::memory::resident_bytes().saturating_sub(host)];
+        view.probes.iter().step_by(2).try_for_each(|probe| streamer.remove(probe.id))?;
+        Ok([started.elapsed().as_secs_f64(), bytes[0] as f64, bytes[1] as f64])
+    }
+
+    fn tenfold(&mut self) -> Result<Measured> {
+        self.scaled(1)?;
+        let (usual, large) = (self.scaled(1)?, self.scaled(10)?);
+        let [device, host] = [1, 2]
+            .map(|i| format!("{:.0} to {:.0} MiB", usual[i] / 1048576.0, large[i] / 1048576.0));
+        Ok(Measured::new(large[0] / usual[0], "x usual")
+            .beside(10.0, format!("the work; device {device}, host {host}")))
     }
 
     fn huge_open(&mut self) -> Result<Measured> {

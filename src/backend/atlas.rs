@@ -152,6 +152,10 @@ impl AtlasStore {
 }
 
 impl Store for AtlasStore {
+    fn start(&mut self) {
+        self.context.ignore_captures();
+    }
+
     fn needs_polling(&self) -> bool {
         true
     }

@@ -138,7 +138,8 @@ pub(crate) struct GpuFront {
 
 impl GpuFront {
     pub fn stream(&self, stream: HostStream) -> Result<Stream> {
-        Stream::of_host(&self.cuda.context, stream)
+        let stream = Stream::of_host(&self.cuda.context, stream)?;
+        stream.check_not_capturing().map(|()| stream)
     }
 
     pub fn begin_on(&mut self, stream: Stream, update: Update) -> Result<()> {

@@ -120,6 +120,9 @@ pub(crate) trait Array: Any + Send + Sync {
 
 /// Work is carried out in the order given.
 pub(crate) trait Store: Send {
+    /// Called first, on the engine's thread.
+    fn start(&mut self) {}
+
     /// Whether fills and frames end without anybody calling `wake`.
     fn needs_polling(&self) -> bool;
 

@@ -138,8 +138,10 @@ impl SparseStore {
                     region: array.layout.row_region(run.tile, run.len),
                 }
             },
-            to: self.blocks[run.page.block()]
-                .as_ref()
+            to: self
+                .blocks
+                .get(run.page.block())
+                .and_then(Option::as_ref)
                 .filter(|_| is_map)
                 .map(|block| (block, bytes(run.page.index()))),
         };
@@ -158,6 +160,10 @@ impl SparseStore {
 }
 
 impl Store for SparseStore {
+    fn start(&mut self) {
+        self.context.ignore_captures();
+    }
+
     fn needs_polling(&self) -> bool {
         true
     }

@@ -43,6 +43,8 @@ pub enum Compression {
 pub struct BakeOptions<'a> {
     compression: Compression,
     progress: Option<Box<dyn FnMut(u64, u64) + 'a>>,
+    /// A file that is there by the end stays, and this bake is thrown away.
+    pub(crate) yields: bool,
 }
 
 impl<'a> BakeOptions<'a> {
@@ -130,6 +132,7 @@ pub fn bake(
             report(done, total);
         }
     }
+    writer.yields = options.yields;
     writer.finish(|level| encoder.tags(level))
 }
 

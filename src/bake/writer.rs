@@ -25,6 +25,8 @@ pub(super) struct Writer {
     path: PathBuf,
     file: BufWriter<NamedTempFile>,
     position: u64,
+    /// As in `BakeOptions`.
+    pub yields: bool,
     /// The offsets and the lengths of each level's tiles.
     tiles: Vec<(Vec<u64>, Vec<u64>)>,
 }
@@ -46,7 +48,13 @@ impl Writer {
             .make_in(folder, |path| std::fs::File::create_new(path))
             .map_err(|error| Error::io(path, error))?;
         let tiles = vec![Default::default(); levels as usize];
-        let mut writer = Self { path: path.into(), file: BufWriter::new(file), position: 0, tiles };
+        let mut writer = Self {
+            path: path.into(),
+            file: BufWriter::new(file),
+            position: 0,
+            yields: false,
+            tiles,
+        };
         writer.write(&[0; HEADER_BYTES])?;
         Ok(writer)
     }
@@ -91,14 +99,16 @@ impl Writer {
         }
         let mut header = if word == 8 { b"II+\0\x08\0\0\0".to_vec() } else { b"II*\0".to_vec() };
         put(&mut header, next, word);
-        let Self { path, file, .. } = self;
+        let Self { path, file, yields, .. } = self;
         let commit = || -> io::Result<()> {
             let mut file = file.into_inner()?;
             file.rewind()?;
             file.write_all(&header)?;
             file.as_file().sync_all()?;
-            file.persist(&path)?;
-            Ok(())
+            match if yields { file.persist_noclobber(&path) } else { file.persist(&path) } {
+                Err(failure) if !(yields && path.exists()) => Err(failure.error),
+                _ => Ok(()),
+            }
         };
         commit().map_err(|error| Error::io(&path, error))
     }

@@ -24,8 +24,19 @@ pub(super) use driver;
 pub(super) fn check(call: &'static str, result: CUresult) -> Result<()> {
     match result {
         CUresult::CUDA_SUCCESS => Ok(()),
-        _ => Err(Error::Driver { call, code: result as u32, name: format!("{result:?}") }),
+        _ => Err(Error::Driver { call, code: result as u32, name: name_of(result) }),
     }
+}
+
+/// From the driver, which can be newer than the bindings.
+fn name_of(result: CUresult) -> String {
+    let mut name = std::ptr::null();
+    // SAFETY: the driver gave the result, and so is there. It writes a static text, or null.
+    let name = unsafe {
+        let _ = sys::cuGetErrorName(result, &mut name);
+        (!name.is_null()).then(|| std::ffi::CStr::from_ptr(name))
+    };
+    name.map_or("an unknown error".into(), |name| name.to_string_lossy().into())
 }
 
 impl From<DriverError> for Error {
@@ -46,7 +57,7 @@ pub fn open(ordinal: usize) -> Result<Arc<CudaContext>> {
     // SAFETY: writes one handle, or fails if the driver has not been initialised, when there is none.
     let _ = unsafe { sys::cuCtxGetCurrent(&mut current) };
     let opened = CudaContext::new(ordinal).map_err(|DriverError(result)| {
-        Error::NoGpu(format!("opening device {ordinal} gave {result:?}"))
+        Error::NoGpu(format!("opening device {ordinal} gave {}", name_of(result)))
     })?;
     // SAFETY: this undoes the same call of cudarc's, with a handle that was current just now.
     check("cuCtxSetCurrent", unsafe { sys::cuCtxSetCurrent(current) })?;
@@ -110,7 +121,8 @@ impl Context {
         let found = unsafe { sys::cuStreamGetCtx(stream, &mut raw) };
         if found != CUresult::CUDA_SUCCESS || raw.is_null() {
             return Err(Error::NoGpu(format!(
-                "the stream has no context ({found:?}): call cudaSetDevice first"
+                "the stream has no context ({}): call cudaSetDevice first",
+                name_of(found)
             )));
         }
         let (context, mut device) = (Self { raw: Handle(raw), device: 0, _owner: None }, 0);
@@ -145,6 +157,13 @@ impl Context {
             check("cuCtxPushCurrent", unsafe { sys::cuCtxPushCurrent_v2(self.raw.0) })?;
         }
         Ok(Entered { pushed, _not_send: std::marker::PhantomData })
+    }
+
+    /// Lets this thread go on while another captures a graph, without spoiling that capture.
+    pub fn ignore_captures(&self) {
+        let mut mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+        // SAFETY: swaps one value. If it fails, so will the thread's next call, which is reported.
+        let _ = unsafe { driver!(self, cuThreadExchangeStreamCaptureMode(&mut mode)) };
     }
 
     pub fn attribute(&self, attribute: Attribute) -> Result<u32> {

@@ -19,6 +19,7 @@ use crate::{Error, Result};
 pub struct TileMemory {
     context: Context,
     handle: sys::CUmemGenericAllocationHandle,
+    bytes: u64,
 }
 
 impl TileMemory {
@@ -43,7 +44,7 @@ impl TileMemory {
         let mut handle = 0;
         // SAFETY: reads the properties and writes one handle.
         unsafe { driver!(context, cuMemCreate(&mut handle, bytes as usize, &properties, 0)) }?;
-        Ok(Self { context, handle })
+        Ok(Self { context, handle, bytes })
     }
 }
 
@@ -56,6 +57,7 @@ impl Drop for TileMemory {
 
 /// A part of a sparse array.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Part {
     /// Whole tiles of one layer, clipped to their level.
     Tiles {
@@ -88,8 +90,43 @@ impl Array {
     /// The driver charges by the entry, and holds up other threads' launches meanwhile.
     pub fn map(&self, stream: &Arc<CudaStream>, mappings: &[Mapping]) -> Result<()> {
         let stream = Stream::of_host(&self.context, stream)?;
+        mappings.iter().try_for_each(|mapping| self.check(mapping))?;
         stream.synchronize()?;
         self.map_on_idle(&stream, mappings)
+    }
+
+    fn check(&self, Mapping { part, to }: &Mapping) -> Result<()> {
+        let (desc, Some(sparse)) = (self.desc(), self.sparse_properties()) else { return Ok(()) };
+        let needed = match *part {
+            Part::Tiles { level, region } => {
+                desc.check_region(level, region)?;
+                require!(level < sparse.first_tail_level, "level {level} is in the mip tail");
+                region.in_tiles(sparse.tile).extent().texels() * desc.format.bytes_for(sparse.tile)
+            }
+            Part::Tail { layer, bytes: Range { start, end } } => {
+                let tails = if desc.shape == Shape::Layered && !sparse.single_tail {
+                    desc.extent.depth
+                } else {
+                    1
+                };
+                let size = sparse.tail_bytes.next_multiple_of(desc.format.bytes_for(sparse.tile));
+                require!(
+                    layer < tails && start < end && end <= size,
+                    "the bytes {start} to {end} of layer {layer} are not in a tail"
+                );
+                end - start
+            }
+        };
+        let Some((memory, offset)) = to else { return Ok(()) };
+        require!(
+            memory.context.device() == self.context.device(),
+            "the memory is on another device"
+        );
+        require!(
+            offset.saturating_add(needed) <= memory.bytes,
+            "{needed} bytes at {offset} are past the end of the memory"
+        );
+        Ok(())
     }
 
     /// On a busy stream the driver would put the work off to a thread of its own, which can crash.

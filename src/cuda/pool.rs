@@ -243,6 +243,7 @@ impl MemoryPool {
 
     pub(crate) fn allocate_on(&self, stream: Stream, len: usize) -> Result<PoolMemory> {
         require!(len > 0, "an allocation cannot be empty");
+        stream.check_not_capturing()?;
         let mut address = 0;
         // SAFETY: writes one address.
         unsafe {
@@ -357,6 +358,7 @@ impl PoolMemory {
             "{len} bytes do not fit in an allocation of {}",
             self.len
         );
+        stream.check_not_capturing()?;
         // SAFETY: both sides have `len` bytes, and the stream is drained before `bytes` can go.
         unsafe {
             driver!(
@@ -376,6 +378,7 @@ impl PoolMemory {
     pub fn read(&self, bytes: &mut [u8]) -> Result<()> {
         let (len, stream) = (bytes.len(), &self.stream);
         require!(len <= self.len, "an allocation of {} bytes cannot fill {len}", self.len);
+        stream.check_not_capturing()?;
         // SAFETY: both sides have `len` bytes, and the stream is drained before `bytes` is seen.
         unsafe {
             driver!(

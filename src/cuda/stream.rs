@@ -113,6 +113,15 @@ impl Stream {
             && !matches!(self.owner, Owner::Foreign(_))
     }
 
+    /// Work that is captured into a graph would run later or never, when what it touches is gone.
+    pub fn check_not_capturing(&self) -> Result<()> {
+        let mut status = sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+        // SAFETY: the handle is alive, and this writes one value.
+        unsafe { driver!(self.context, cuStreamIsCapturing(self.raw(), &mut status)) }?;
+        crate::error::require!(status as u32 == 0, "this cannot be captured into a CUDA graph");
+        Ok(())
+    }
+
     pub fn wait(&self, event: &Event) -> Result<()> {
         // SAFETY: both handles are alive.
         unsafe { driver!(self.context, cuStreamWaitEvent(self.raw(), event.raw.0, 0)) }

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use rustc_hash::FxHashMap;
 
 use super::recency::{Aged, Class};
-use super::{Array, Change, Residency, State};
+use super::{Array, Change, Load, Residency, State};
 use crate::texture::{Hints, Slab, Slot, Tile};
 
 /// A texture that nobody has read for this many frames may lose its tail like any other tile.
@@ -191,6 +191,29 @@ impl Residency {
             self.restart(tile);
         }
         self.keep_promises();
+    }
+
+    /// These slabs could not be made, so `loads` cannot be filled, and the limit is what there is.
+    /// Returns whether that is enough to go on with.
+    pub fn lose_slabs(&mut self, slabs: &[Slab], loads: &[Load]) -> bool {
+        let (lost, kept): (Vec<_>, Vec<_>) = self
+            .pool
+            .live()
+            .map(|live| live.0)
+            .partition(|slab| slabs.iter().any(|lost| lost.index == slab.index));
+        self.pool.set_limit(kept.iter().map(|slab| slab.blocks).sum());
+        lost.iter()
+            .for_each(|slab| self.changes.extend(self.pool.drain(slab.index).map(Change::Release)));
+        for (load, &tile) in
+            loads.iter().flat_map(|load| load.tiles.iter().map(|tile| (load.id, tile)))
+        {
+            if matches!(self.state(tile), Some(&State::Filling(own, _)) if own == load) {
+                self.restart(tile);
+            }
+        }
+        self.short = Some(self.completed);
+        self.keep_promises();
+        self.capacity() > self.pinned
     }
 
     /// Loads in flight may have been promised pages that no longer exist.

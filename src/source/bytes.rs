@@ -21,6 +21,9 @@ const MERGE_GAP: u64 = 64 << 10;
 const MERGE_CAP: u64 = 4 << 20;
 /// One prefetch holds at most this much.
 const PREFETCH_CAP: u64 = 16 << 20;
+/// Deflate expands 1032 times at most, and a bit may then become a byte.
+const MAX_EXPANSION: u64 = 16384;
+const ANY_FILE_MAY_HOLD: u64 = 256 << 20;
 
 /// The bytes of a file, wherever they are. [`OpenOptions::open_bytes`](crate::OpenOptions::open_bytes)
 /// makes a texture of them. Reads come from several threads at once.
@@ -35,6 +38,11 @@ pub trait ByteSource: Send + Sync {
     /// are served from a few cached blocks.
     fn is_distant(&self) -> bool {
         false
+    }
+
+    /// Fails if the bytes are no longer those that were opened. It is called after each tile is read.
+    fn check_unchanged(&self) -> Result<()> {
+        Ok(())
     }
 
     /// As [`TileSource::advise`](crate::TileSource::advise).
@@ -110,6 +118,17 @@ impl Input {
             false => {
                 Err(self.error(format!("truncated: {len} bytes at {offset} are past its end")))
             }
+        }
+    }
+
+    /// Refuses to decode this much at once from a file that could hardly hold it.
+    pub fn check_expansion(&self, bytes: u64) -> Result<()> {
+        match bytes <= ANY_FILE_MAY_HOLD.max(self.len.saturating_mul(MAX_EXPANSION)) {
+            true => Ok(()),
+            false => Err(self.error(format!(
+                "one piece of it claims {} MiB, over {MAX_EXPANSION} times the file's size: if it is sound, convert it to tiles",
+                bytes >> 20
+            ))),
         }
     }
 
@@ -189,6 +208,10 @@ impl Input {
     pub fn reader(self: &Arc<Self>, position: u64) -> Reader {
         let capacity = if self.is_distant { 1 << 20 } else { 64 << 10 };
         io::BufReader::with_capacity(capacity, Cursor { input: self.clone(), position })
+    }
+
+    pub fn check_unchanged(&self) -> Result<()> {
+        self.bytes.check_unchanged()
     }
 
     pub fn advise(&self, hints: Hints) {

@@ -42,20 +42,24 @@ impl LazyFile {
         })
     }
 
-    /// A new handle. Offsets and sizes read earlier would be wrong in a file that has changed.
     fn open(&self) -> Result<File> {
-        let io = |error| Error::io(&self.name, error);
         // Some file systems have no way past the cache.
         let uncached = self.is_uncached.load(Relaxed).then(|| open_uncached(&self.absolute).ok());
-        let file = uncached.flatten().map_or_else(|| File::open(&self.absolute), Ok).map_err(io)?;
-        let metadata = file.metadata().map_err(io)?;
-        if (metadata.len(), metadata.modified().ok()) != (self.len, self.modified) {
-            return Err(Error::file(
+        let file = uncached.flatten().map_or_else(|| File::open(&self.absolute), Ok);
+        let file = file.map_err(|error| Error::io(&self.name, error))?;
+        self.compare(&file).map(|()| file)
+    }
+
+    /// Offsets and sizes read earlier would be wrong in a file that has changed.
+    fn compare(&self, file: &File) -> Result<()> {
+        let metadata = file.metadata().map_err(|error| Error::io(&self.name, error))?;
+        match (metadata.len(), metadata.modified().ok()) == (self.len, self.modified) {
+            true => Ok(()),
+            false => Err(Error::file(
                 &self.name,
                 "the file has changed since it was opened; open it again",
-            ));
+            )),
         }
-        Ok(file)
     }
 }
 
@@ -86,6 +90,11 @@ impl ByteSource for LazyFile {
         .map_err(io)?;
         out.copy_from_slice(&sectors[lead..needed]);
         Ok(())
+    }
+
+    fn check_unchanged(&self) -> Result<()> {
+        let file = self.handle.lock().clone();
+        file.map_or_else(|| self.open().map(drop), |file| self.compare(&file))
     }
 
     fn advise(&self, hints: Hints) {

@@ -122,14 +122,13 @@ impl<S: TileSource + ?Sized> TileSource for Arc<S> {
     }
 }
 
-/// A zeroed buffer, or an error if there is no memory for it.
-pub(crate) fn zeroed<T: Copy + Default>(count: u64) -> Result<Vec<T>> {
-    let bytes = count.saturating_mul(size_of::<T>() as u64);
-    let mut buffer = Vec::new();
-    let len = usize::try_from(count).unwrap_or(usize::MAX);
-    buffer
-        .try_reserve_exact(len)
-        .map_err(|_| crate::Error::other(format!("no memory for {bytes} bytes")))?;
-    buffer.resize(len, T::default());
-    Ok(buffer)
+/// A zeroed buffer, or an error if there is no memory for it. The system provides its pages only as
+/// they are written, so a file that promises more than it holds costs little.
+pub(crate) fn zeroed<T: bytemuck::Zeroable>(count: u64) -> Result<Vec<T>> {
+    bytemuck::allocation::try_zeroed_vec(usize::try_from(count).unwrap_or(usize::MAX)).map_err(
+        |()| {
+            let bytes = count.saturating_mul(size_of::<T>() as u64);
+            crate::Error::other(format!("no memory for {bytes} bytes"))
+        },
+    )
 }

@@ -75,6 +75,7 @@ impl Engine {
 
     pub fn run(mut self) {
         let mut last_work = Instant::now();
+        self.store.start();
         while self.shared.failure.get().is_none() {
             match self.step() {
                 Ok(true) => last_work = Instant::now(),
@@ -256,18 +257,40 @@ impl Engine {
         Ok(any)
     }
 
+    /// Makes the slabs that have been counted on, for `loads`. Returns false if the device had no
+    /// memory for one, and the streamer must do with what it has.
+    fn commit(&mut self, state: &mut MutexGuard<State>, loads: &[Load]) -> Result<bool> {
+        let (mut slabs, mut errors) = (state.residency.take_slabs(), Vec::new());
+        if !slabs.is_empty() {
+            let fails =
+                |&slab: &_| self.store.commit(slab).map_err(|error| errors.push(error)).is_err();
+            MutexGuard::unlocked(state, || slabs.retain(fails));
+        }
+        let Some(error) = errors.into_iter().min_by_key(Error::is_out_of_device_memory) else {
+            return Ok(true);
+        };
+        if !(error.is_out_of_device_memory() && state.residency.lose_slabs(&slabs, loads)) {
+            return Err(error);
+        }
+        tracing::warn!(%error, pages = state.residency.capacity(), "the device is full, short of the budget");
+        state.keep_error(error);
+        state.apply(&mut self.shared.table.lock());
+        Ok(false)
+    }
+
     fn retire(&mut self, state: &mut MutexGuard<State>) -> Result<bool> {
         let due = std::iter::from_fn(|| {
             state.retired.pop_front_if(|(frame, _)| *frame <= self.frames_done)
         });
         let due: Vec<_> = due.take(RETIRE_BATCH).map(|(_, retired)| retired).collect();
-        let (slabs, releases) = (state.residency.take_slabs(), std::mem::take(&mut state.releases));
-        if due.is_empty() && releases.is_empty() && slabs.is_empty() {
-            return Ok(false);
+        // A slab must have been made before it is released.
+        let releases = std::mem::take(&mut state.releases);
+        let has_lost_slabs = !self.commit(state, &[])?;
+        if due.is_empty() && releases.is_empty() {
+            return Ok(has_lost_slabs);
         }
         let (mut unmapped, mut closed) = (Vec::new(), Vec::new());
         MutexGuard::unlocked(state, || {
-            slabs.into_iter().try_for_each(|slab| self.store.commit(slab))?;
             let mut mapped = Vec::new();
             for retired in due {
                 match retired {
@@ -338,9 +361,10 @@ impl Engine {
             let runs = state.residency.place(loads.iter().map(|load| load.id));
             fills.extend(rest.split_off(..loads.len()).map(|texels| (array, runs, texels)));
         }
-        let slabs = state.residency.take_slabs();
+        if !self.commit(state, &loads)? {
+            return Ok(true);
+        }
         let ticket = MutexGuard::unlocked(state, || {
-            slabs.into_iter().try_for_each(|slab| self.store.commit(slab))?;
             fills
                 .iter()
                 .try_for_each(|(array, runs, texels)| self.store.fill(array, runs, texels))?;

@@ -153,9 +153,6 @@ impl<B: Backend> Streamer<B> {
     }
 
     fn share_out(&mut self, shares: Shares) -> Result<()> {
-        if shares == self.shares {
-            return Ok(());
-        }
         self.end_frame()?;
         let must_release = self.shared.edit(|state| {
             let pages = [state.residency.pinned_pages(), shares.blocks * BLOCK_PAGES];
@@ -209,9 +206,11 @@ impl<B: Backend> Streamer<B> {
         }
     }
 
-    /// The loads that have failed for good since the last call, as [`Error::Load`].
+    /// The loads that have failed for good since the last call, as [`Error::Load`]. A texture reports
+    /// each cause once, however many tiles or samples it affects.
     ///
-    /// A texture reports each cause once, however many tiles or samples it affects.
+    /// An [`Error::Driver`] says that the device ran out of memory short of the budget. The streamer
+    /// does with what it has, until the budget is set again.
     pub fn take_errors(&mut self) -> Vec<Error> {
         self.shared.state.lock().errors.drain(..).collect()
     }

@@ -1,4 +1,5 @@
-//! Races, forced by a store that poisons fresh pages and is late with every copy and fence.
+//! Races and faults, forced by a store that poisons fresh pages, is late with every copy and fence, and
+//! runs out of memory or fails.
 
 use std::collections::VecDeque;
 
@@ -25,6 +26,9 @@ struct Chaos {
     issued: u64,
     done: u64,
     frames_done: u64,
+    /// The slabs that the device has memory for, and the calls that work before one fails.
+    slabs_left: u32,
+    calls_left: u32,
 }
 
 /// Every value is a NaN, which no weight can hide.
@@ -36,7 +40,16 @@ fn poisoned(texels: &[Decoded]) -> Vec<Decoded> {
     texels.iter().map(poison).collect()
 }
 
+fn driver_error(code: u32) -> Error {
+    Error::Driver { call: "cuChaos", code, name: "a fault".into() }
+}
+
 impl Chaos {
+    fn call(&mut self) -> Result<()> {
+        self.calls_left = self.calls_left.checked_sub(1).ok_or(driver_error(719))?;
+        Ok(())
+    }
+
     fn catch_up(&mut self, count: usize) -> Result<()> {
         for (array, runs, texels) in self.delayed.drain(..count.min(self.delayed.len())) {
             // This maps the tiles again, which would fault a copy of poison that was still running.
@@ -62,6 +75,8 @@ impl Store for Chaos {
     }
 
     fn commit(&mut self, slab: Slab) -> Result<()> {
+        self.call()?;
+        self.slabs_left = self.slabs_left.checked_sub(1).ok_or(driver_error(2))?;
         self.inner.commit(slab)
     }
 
@@ -76,13 +91,14 @@ impl Store for Chaos {
         }
         self.inner.fill(array, runs, &poisoned(texels))?;
         self.inner.fence()?;
+        self.call()?;
         self.delayed.push_back((array.clone(), runs.to_vec(), texels.to_vec()));
         self.issued += 1;
         Ok(())
     }
 
     fn fence(&mut self) -> Result<u64> {
-        Ok(self.issued)
+        self.call().map(|()| self.issued)
     }
 
     fn filled(&mut self) -> Result<u64> {
@@ -97,6 +113,7 @@ impl Store for Chaos {
 
     fn unmap(&mut self, array: &Arc<dyn Array>, runs: &[Run]) -> Result<()> {
         self.catch_up(usize::MAX)?;
+        self.call()?;
         self.inner.unmap(array, runs)
     }
 
@@ -122,7 +139,15 @@ impl Store for Chaos {
 }
 
 fn chaotic<B: Backend>(backend: B, seed: u64) -> Streamer<B> {
-    let config = Config::default().device_budget(7 << 20).staging_budget(8 << 20);
+    faulty(backend, seed, Config::default().device_budget(7 << 20), [u32::MAX; 2]).unwrap()
+}
+
+fn faulty<B: Backend>(
+    backend: B,
+    seed: u64,
+    config: Config,
+    [slabs_left, calls_left]: [u32; 2],
+) -> Result<Streamer<B>> {
     let wrap = |inner| -> Box<dyn Store> {
         let (delayed, started) = Default::default();
         Box::new(Chaos {
@@ -133,9 +158,11 @@ fn chaotic<B: Backend>(backend: B, seed: u64) -> Streamer<B> {
             issued: 0,
             done: 0,
             frames_done: 0,
+            slabs_left,
+            calls_left,
         })
     };
-    Streamer::with_store(backend, config, wrap).unwrap()
+    Streamer::with_store(backend, config.staging_budget(8 << 20), wrap)
 }
 
 /// Red is the same on every level, and tells this texture from others. Green and blue are the place.
@@ -249,4 +276,57 @@ fn an_open_frame_keeps_its_pages_while_the_engine_evicts_them() {
     }
     assert!(first.iter().any(|sample| sample.exact));
     (0..50).for_each(|_| assert!(read() == first));
+}
+
+/// Reads a band of a texture from `marked(1)`, and checks it.
+fn read_band<B: Backend>(streamer: &mut Streamer<B>, id: TextureId, y: u32) -> Result<()> {
+    let region = crate::Region::new(0, y, 1000, 200);
+    for ([x, y, _], color) in region.positions().zip(streamer.read(id, 0, region)?) {
+        assert_eq!(color, [1.0, (x as f32 + 0.5) / 1000.0, (y as f32 + 0.5) / 700.0, 1.0]);
+    }
+    Ok(())
+}
+
+fn faults_have_their_stated_outcomes<B: Backend>(backend: impl Fn() -> B) {
+    let config = || Config::default().device_budget(24 << 20);
+    for seed in 0..12 {
+        let mut rng = Rng::with_seed(seed);
+        // Memory runs out short of the budget: one error, and all goes on in what there is.
+        let slabs = rng.u32(1..4);
+        let mut streamer = faulty(backend(), seed, config(), [slabs, u32::MAX]).unwrap();
+        let id = streamer.add(marked(1), Sampler::point()).unwrap();
+        (0..4).for_each(|band| read_band(&mut streamer, id, 160 * band).unwrap());
+        assert!(matches!(streamer.take_errors()[..], [Error::Driver { code: 2, .. }]));
+        assert!(streamer.stats().device_bytes < u64::from(2 * slabs + 1) << 20, "{streamer:?}");
+
+        // Any other call fails, or there is no memory at all: every later call says so.
+        let limits = if seed == 0 { [0, u32::MAX] } else { [u32::MAX, rng.u32(..40)] };
+        let (mut streamer, source) =
+            (faulty(backend(), seed, config(), limits).unwrap(), Arc::new(marked(1)));
+        let id = streamer.add(source.clone(), Sampler::point()).unwrap();
+        let error = (0..).find_map(|_| {
+            let read = read_band(&mut streamer, id, rng.u32(..500));
+            read.and_then(|()| streamer.replace(id, source.clone())).err()
+        });
+        for error in [error, streamer.wait(Duration::MAX).err(), streamer.sample(id, &[]).err()] {
+            assert!(matches!(error, Some(Error::Driver { call: "cuChaos", .. })), "{error:?}");
+        }
+        drop(streamer);
+        assert_eq!(Arc::strong_count(&source), 1);
+    }
+    let pooled = faulty(backend(), 0, config().hints(Hints::POOLED_ALLOCATION), [1, u32::MAX]);
+    assert!(matches!(pooled, Err(Error::Driver { code: 2, .. })));
+}
+
+#[test]
+fn faults_have_their_stated_outcomes_on_cpu() {
+    faults_have_their_stated_outcomes(Cpu::new);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn faults_have_their_stated_outcomes_on_a_gpu() {
+    let stream = crate::cuda::open(0).unwrap().default_stream();
+    faults_have_their_stated_outcomes(|| Cuda::sparse(&stream).unwrap());
+    faults_have_their_stated_outcomes(|| Cuda::atlas(&stream).unwrap());
 }

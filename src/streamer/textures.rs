@@ -56,7 +56,10 @@ impl<B: Backend> Streamer<B> {
             array_bytes: self.needs.array_bytes.saturating_add_signed(array_bytes),
             ..self.needs
         };
-        self.share_out(Shares::new(self.costs, self.shares.budget, needs)?)?;
+        let shares = Shares::new(self.costs, self.shares.budget, needs)?;
+        if shares != self.shares {
+            self.share_out(shares)?;
+        }
         self.needs = needs;
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! The readers, texel by texel, on files that these tests make without the library's help.
 
 mod bytes;
+mod damaged;
 mod exr;
 mod gpu_files;
 mod pictures;
@@ -19,7 +20,31 @@ type Source = Arc<dyn TileSource>;
 
 /// The name says nothing, so the format must be found from the bytes.
 fn open_with(options: &OpenOptions, bytes: Vec<u8>) -> Result<Source> {
+    keep_as_seed(&bytes);
     options.open_bytes("FILE.DAT", bytes)
+}
+
+/// For `scripts/fuzz`.
+fn keep_as_seed(bytes: &[u8]) {
+    let marks: [(&[u8], _); 6] = [
+        (b"II", "tiff"),
+        (b"MM", "tiff"),
+        (b"v/", "exr"),
+        (b"DDS", "dds"),
+        (b"\xabKTX", "ktx2"),
+        (b"\x89PNG", "png"),
+    ];
+    let target = marks.iter().find(|(mark, _)| bytes.starts_with(mark) && bytes.len() < 400_000);
+    if let Some((seeds, (_, target))) = std::env::var_os("MIPTAIL_SEEDS").zip(target) {
+        let (folder, hasher) =
+            (std::path::Path::new(&seeds).join(target), rustc_hash::FxBuildHasher);
+        std::fs::create_dir_all(&folder).unwrap();
+        std::fs::write(
+            folder.join(std::hash::BuildHasher::hash_one(&hasher, bytes).to_string()),
+            bytes,
+        )
+        .unwrap();
+    }
 }
 
 fn open(bytes: Vec<u8>) -> Source {

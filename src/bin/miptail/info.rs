@@ -10,12 +10,12 @@ use crate::{Opened, Result};
 pub fn run(opened: &Opened, is_json: bool) -> Result<()> {
     let out = &mut std::io::stdout().lock();
     match opened {
-        Opened::One(source) if is_json => writeln!(out, "{:#}", as_json(&**source))?,
+        Opened::One(source) if is_json => writeln!(out, "{}", pretty(&as_json(&**source)))?,
         Opened::One(source) => write_text(out, &**source)?,
         Opened::Set(set) if is_json => {
             let member = |([u, v], source): &UdimTile| json!({ "u": u, "v": v, "texture": as_json(&**source) });
             let members: Vec<_> = set.iter().map(member).collect();
-            writeln!(out, "{:#}", json!({ "members": members }))?;
+            writeln!(out, "{}", pretty(&json!({ "members": members })))?;
         }
         Opened::Set(set) => {
             for ([u, v], source) in set {
@@ -25,6 +25,21 @@ pub fn run(opened: &Opened, is_json: bool) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Text from a file, with what a terminal would obey written as in JSON.
+fn escaped(text: &str) -> String {
+    let escape = |c: char| match c.is_control()
+        || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    {
+        true => format!("\\u{:04x}", u32::from(c)),
+        false => c.into(),
+    };
+    text.chars().map(escape).collect()
+}
+
+fn pretty(value: &Value) -> String {
+    format!("{value:#}").lines().map(escaped).collect::<Vec<_>>().join("\n")
 }
 
 fn name(value: impl std::fmt::Debug) -> String {
@@ -71,9 +86,7 @@ fn as_json(source: &dyn TileSource) -> Value {
 fn write_text(out: &mut impl Write, source: &dyn TileSource) -> std::io::Result<()> {
     let (info, metadata) = (source.info(), source.metadata());
     // Names and notes can come from the file.
-    let mut line = |label: &str, text: String| {
-        writeln!(out, "{label:7} {}", text.replace(char::is_control, " "))
-    };
+    let mut line = |label: &str, text: String| writeln!(out, "{label:7} {}", escaped(&text));
     let desc = info.desc();
     let shape = if desc.shape() == Shape::Flat {
         String::new()

@@ -145,6 +145,7 @@ pub(super) fn open(input: &Arc<Input>, options: &OpenOptions) -> Result<Opened> 
     {
         return Err(input.error(format!("its chunks of {tile} are empty or over 1 GiB")));
     }
+    input.check_expansion(header.max_block_byte_size() as u64)?;
     let before = meta.headers[..part]
         .iter()
         .fold(0u64, |sum, header| sum.saturating_add(header.chunk_count as u64));

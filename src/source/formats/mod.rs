@@ -54,7 +54,8 @@ impl TileSource for FileSource {
 
     fn read(&self, level: u32, region: Region, out: &mut [u8]) -> Result<()> {
         self.1.info.check_read(level, region, out)?;
-        self.1.decoder.read(level as usize, region, out)
+        let read = contained(&self.0, || self.1.decoder.read(level as usize, region, out));
+        self.0.check_unchanged().and(read)
     }
 
     fn metadata(&self) -> Metadata {
@@ -80,7 +81,7 @@ pub(crate) fn open(input: &Arc<Input>, options: &OpenOptions) -> Result<Arc<dyn 
     if options.channels.len() > 4 {
         return Err(input.error("at most four channels can be chosen"));
     }
-    let mut opened = match &input.read(0, input.len().min(4))?[..] {
+    let mut opened = contained(input, || match &input.read(0, input.len().min(4))?[..] {
         b"II*\0" | b"II+\0" | b"MM\0*" | b"MM\0+" => tiff::open(input, options),
         b"\x89PNG" => png::open(input),
         #[cfg(feature = "exr")]
@@ -90,13 +91,17 @@ pub(crate) fn open(input: &Arc<Input>, options: &OpenOptions) -> Result<Arc<dyn 
         #[cfg(feature = "ktx2")]
         b"\xabKTX" => ktx2::open(input),
         _ => picture::open(input),
-    }?;
+    })?;
     if !options.channels.is_empty() && opened.metadata.channels.is_empty() {
         return Err(input.error("channels can be chosen only from EXR, and grey or RGB TIFF"));
     }
     opened.metadata.name = input.path().display().to_string();
     opened.info.desc = options.apply(opened.info.desc);
     opened.info.validate().map_err(|error| input.error(error))?;
+    for level in opened.info.stored_levels() {
+        let tile = level.tile.map(|tile| Region::of_tile([0; 3], tile, level.extent).extent());
+        input.check_expansion(tile.map_or(0, |tile| opened.info.desc.format.bytes_for(tile)))?;
+    }
     input.release();
 
     let (orientation, why_plain) = (opened.orientation, opened.info.why_not_compressed());
@@ -108,6 +113,12 @@ pub(crate) fn open(input: &Arc<Input>, options: &OpenOptions) -> Result<Arc<dyn 
         source = upright(source, orientation);
     }
     Ok(if options.color_space == Some(ColorSpace::Srgb) { linearised(source) } else { source })
+}
+
+/// The decoders are other crates', and a file must not be able to end the process through one.
+fn contained<T>(input: &Input, decode: impl FnOnce() -> Result<T>) -> Result<T> {
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(decode))
+        .unwrap_or_else(|_| Err(input.error("it is damaged in a way that made its decoder panic")))
 }
 
 fn needs_feature(input: &Input, what: &str, feature: &str) -> Error {

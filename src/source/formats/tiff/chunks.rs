@@ -147,6 +147,7 @@ impl Chunks {
                 input.error(format!("its tiles or strips of {chunk} are empty or over 1 GiB"))
             );
         }
+        input.check_expansion(if is_long { row_bytes } else { bytes })?;
         let (needed, listed) = (
             extent.in_tiles(chunk).texels() * if is_planar { count } else { 1 },
             offsets.count.min(lengths.count),

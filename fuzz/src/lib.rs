@@ -1,0 +1,41 @@
+//! What the targets share. `scripts/fuzz` runs them.
+
+use miptail::{OpenOptions, Region};
+
+/// Larger tiles only make runs slow.
+const MOST_BYTES: u64 = 4 << 20;
+
+/// Opens a file that starts with one of `marks`, and reads the first and last tiles of its levels.
+pub fn read_file(marks: &[&[u8]], bytes: &[u8]) {
+    if !marks.iter().any(|mark| bytes.starts_with(mark)) {
+        return;
+    }
+    let options = match bytes.len() % 8 {
+        0 => OpenOptions::new().channels(["1", "0"]),
+        1 => OpenOptions::new().color_space(miptail::ColorSpace::Srgb),
+        _ => OpenOptions::new(),
+    };
+    let is_printable = |error: miptail::Error| !error.to_string().contains(char::is_control);
+    let source = match options.open_bytes("file", bytes.to_vec()) {
+        Ok(source) => source,
+        Err(error) => return assert!(is_printable(error)),
+    };
+    let (info, _) = (source.info(), source.metadata());
+    for (index, level) in (0..4).zip(info.stored_levels()) {
+        let (size, tile) = (level.extent, level.tile.unwrap_or(miptail::Extent::new(64, 64)));
+        for is_last in [false, true] {
+            let span = |size: u32, tile: u32| {
+                let start = if is_last { (size - 1) / tile * tile } else { 0 };
+                (start, tile.min(size - start))
+            };
+            let [(x, width), (y, height), (z, depth)] =
+                [span(size.width, tile.width), span(size.height, tile.height), span(size.depth, tile.depth)];
+            let region = Region { x, y, z, width, height, depth };
+            let len = info.desc().format().bytes_for(region.extent());
+            if len <= MOST_BYTES {
+                let _held = source.prefetch(index, &[region]);
+                assert!(source.read(index, region, &mut vec![0; len as usize]).err().is_none_or(is_printable));
+            }
+        }
+    }
+}
