@@ -51,7 +51,7 @@ impl OpenOptions {
         if is_udim(path) {
             return Err(Error::file(
                 path,
-                "this names a UDIM set: use open_udim, or name one of its files",
+                "this names a UDIM set, where one of its files is needed",
             ));
         }
         let source = self.open_bytes(path, LazyFile::new(path)?)?;

@@ -10,7 +10,7 @@ use crate::source::formats::tiff::tags::{
     self, compression, extra_sample, photometric, sample_format,
 };
 use crate::texture::{Alpha, Channels, Encoding, Extent, TextureDesc};
-use crate::{Error, Result};
+use crate::{Error, Metadata, PixelSize, Result};
 
 /// From this quality up, JPEG keeps colour at full resolution.
 const FULL_CHROMA_QUALITY: u8 = 90;
@@ -157,4 +157,22 @@ impl Encoder {
         );
         all
     }
+}
+
+/// The tags that carry on what the source's file said.
+pub(super) fn inherited_tags(metadata: &Metadata) -> Vec<(u16, Value)> {
+    let profile = metadata.icc_profile.clone().filter(|profile| profile.len() <= 64 << 20);
+    let mut all = Vec::from_iter(profile.map(|profile| (tags::ICC_PROFILE, Value::Bytes(profile))));
+    if let Some(PixelSize::Metres(size)) = metadata.pixel_size {
+        let [x, y] = size.map(|metres| {
+            let under = (1e9 * metres / 0.01).clamp(1.0, 1e9).round();
+            Value::Fraction([(under * 0.01 / metres).round() as u32, under as u32])
+        });
+        all.extend([
+            (tags::X_RESOLUTION, x),
+            (tags::Y_RESOLUTION, y),
+            (tags::RESOLUTION_UNIT, Value::Shorts(vec![3])),
+        ]);
+    }
+    all
 }

@@ -133,7 +133,12 @@ pub fn bake(
         }
     }
     writer.yields = options.yields;
-    writer.finish(|level| encoder.tags(level))
+    let metadata = pyramid.source().metadata();
+    writer.finish(|level| {
+        let mut tags = encoder.tags(level);
+        tags.extend((level == 0).then(|| encode::inherited_tags(&metadata)).into_iter().flatten());
+        tags
+    })
 }
 
 /// One tile of the output.

@@ -15,6 +15,9 @@ const HEADER_BYTES: usize = 16;
 
 pub(super) enum Value {
     Text(&'static str),
+    Bytes(Vec<u8>),
+    /// A numerator and a denominator.
+    Fraction([u32; 2]),
     Shorts(Vec<u64>),
     Longs(Vec<u64>),
     /// As wide as the file's offsets.
@@ -78,7 +81,9 @@ impl Writer {
     }
 
     pub fn finish(self, tags: impl Fn(u32) -> Vec<(u16, Value)>) -> Result<()> {
-        let tables: u64 = self.tiles.iter().map(|level| 8 * level.0.len() as u64 + 1024).sum();
+        // With room for the largest ICC profile.
+        let tables =
+            self.tiles.iter().fold(64 << 20, |sum, level| sum + 8 * level.0.len() as u64 + 1024);
         let word = if self.position + tables > u32::MAX.into() { 8 } else { 4 };
         self.finish_with_word(word, tags)
     }
@@ -119,6 +124,10 @@ impl Writer {
         for (tag, value) in tags {
             let (kind, size, values) = match value {
                 Value::Text(text) => (2, 1, text.bytes().chain([0]).map(u64::from).collect()),
+                Value::Bytes(bytes) => (7, 1, bytes.into_iter().map(u64::from).collect()),
+                Value::Fraction([over, under]) => {
+                    (5, 8, vec![u64::from(under) << 32 | u64::from(over)])
+                }
                 Value::Shorts(values) => (3, 2, values),
                 Value::Words(values) if word == 8 => (16, 8, values),
                 Value::Longs(values) | Value::Words(values) => (4, 4, values),

@@ -222,7 +222,8 @@ impl Remote {
             head: Mutex::default(),
         };
         let (meta, head) = file.get(0..HEAD)?;
-        (file.version, file.head) = ((meta.size, meta.e_tag), head.into());
+        (file.version, file.head) =
+            ((meta.size, meta.e_tag, meta.last_modified.timestamp()), head.into());
         Ok(file)
     }
 }
@@ -250,8 +251,8 @@ pub(crate) struct RemoteFile {
     store: Arc<dyn ObjectStore>,
     path: object_store::path::Path,
     driver: Arc<Driver>,
-    /// The size and entity tag that it was opened with.
-    version: (u64, Option<String>),
+    /// The size, entity tag and time that it was opened with.
+    version: (u64, Option<String>, i64),
     /// Its start, until it is first released.
     head: Mutex<Vec<u8>>,
 }
@@ -281,7 +282,7 @@ impl ByteSource for RemoteFile {
             return Ok(());
         }
         let (meta, bytes) = self.get(offset..offset + out.len() as u64)?;
-        if (meta.size, meta.e_tag) != self.version {
+        if (meta.size, meta.e_tag, meta.last_modified.timestamp()) != self.version {
             return Err(Error::file(
                 &self.name,
                 "the file has changed since it was opened; open it again",

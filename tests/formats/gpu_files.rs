@@ -216,3 +216,31 @@ fn what_cannot_be_read_is_refused_by_name() {
         assert!(error.contains(name), "{error}");
     }
 }
+
+#[test]
+fn a_swizzle_is_followed_or_refused() {
+    let swizzled = |swizzle: &str| {
+        let two = |level, region| {
+            bytes(level, region).into_iter().flat_map(|byte| [byte, !byte]).collect()
+        };
+        let mut file =
+            Chain { extent: Extent::new(8, 8), is_volume: false, levels: 1, texels: two }
+                .ktx2(16, 0);
+        let place = words(&[file.len() as u32, 20]);
+        file[56..64].copy_from_slice(&place);
+        [file, words(&[16]), format!("KTXswizzle\0{swizzle}\0").into()].concat()
+    };
+    assert_level(&open(swizzled("rrrg")), 0, 1e-6, |at| {
+        let [value, ..] = grey(0, at);
+        [value, value, value, 1.0 - value]
+    });
+    assert!(refusal(swizzled("gr01")).contains("swizzle gr01"));
+}
+
+#[test]
+fn truncated_and_altered_files_give_errors_or_texels() {
+    let chain = Chain { extent: Extent::new(64, 64), is_volume: false, levels: 7, texels: bc4 };
+    [chain.dds(80), chain.ktx2(139, 0), chain.ktx2(139, 2)]
+        .iter()
+        .for_each(|file| crate::damaged::abuse(file));
+}

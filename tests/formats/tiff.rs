@@ -364,3 +364,26 @@ fn what_cannot_be_read_is_refused_at_open_with_its_name_and_a_way_out() {
     assert!(refusal(b"\0\0\0\x1cftypavif".to_vec()).contains("AVIF"));
     assert!(refusal(Vec::new()).contains("not a picture"));
 }
+
+#[test]
+fn a_strip_whose_length_is_left_at_zero_is_read_all_the_same() {
+    for compression in [1, 5] {
+        let page = Storage { compression, chunk: [0, 70], ..Storage::RGB }.page(2, byte);
+        let mut bytes = file([page]);
+        // The tag of the lengths, which has one value, in place.
+        let at = bytes.windows(8).rposition(|entry| entry == [23, 1, 4, 0, 1, 0, 0, 0]).unwrap();
+        bytes[at + 8..][..4].fill(0);
+        assert_level(&open(bytes), 0, 1e-6, |at| [unit(at, 0), unit(at, 1), unit(at, 2), 1.0]);
+    }
+}
+
+#[test]
+fn bands_of_data_are_not_taken_for_alpha() {
+    let bands = |photometric| Storage { samples: 4, ..Storage::RGB }.page(photometric, byte);
+    let unmarked = open(file([bands(1)])).info().desc();
+    let with_nodata = open(file([bands(2).with(338, [0]).with_bytes(42113, b"0\0")])).info().desc();
+    assert_eq!(
+        [unmarked.alpha(), with_nodata.alpha()],
+        [miptail::Alpha::Opaque, miptail::Alpha::Straight]
+    );
+}

@@ -47,6 +47,6 @@ fn every_usual_spelling_finds_its_files_and_no_others() {
             .err()
             .unwrap()
             .to_string()
-            .contains("open_udim")
+            .contains("UDIM set")
     );
 }

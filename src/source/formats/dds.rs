@@ -17,7 +17,9 @@ pub(super) fn open(input: &Arc<Input>) -> Result<Opened> {
     let start = input.read(0, input.len().min(148))?;
     let header = Header::read(&mut &start[..], &options).map_err(|error| input.error(error))?;
     let refuse = |what: &dyn std::fmt::Debug| {
-        input.error(format!("texels of {what:?} cannot be read: convert them to BC or a plain format, as `texconv` does"))
+        input.error(format!(
+            "texels of {what:?} cannot be read: convert them to BC or to RGBA, as `texconv` does"
+        ))
     };
     let stored = dds::Format::from_header(&header).map_err(|error| refuse(&error))?;
     let is_grey = |format: &Dx9PixelFormat| matches!(format, Dx9PixelFormat::Mask(mask) if mask.flags.contains(PixelFormatFlags::LUMINANCE));

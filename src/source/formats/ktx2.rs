@@ -9,10 +9,10 @@ use super::Opened;
 use super::surfaces::{self, Inflate, Level, Texels};
 use super::tiff::codec;
 use crate::Result;
-use crate::source::{Input, Metadata};
-use crate::texture::{Alpha, Block, ColorSpace, Extent, Format};
+use crate::source::{Input, Metadata, OpenOptions};
+use crate::texture::{Alpha, Block, Channels, ColorSpace, Extent, Format};
 
-const WAY_OUT: &str = "transcode it to BC or a plain format, as `ktx transcode` does";
+const WAY_OUT: &str = "transcode it to BC or to four channels, as `ktx transcode` does";
 const MAX_KEY_BYTES: u32 = 1 << 20;
 
 fn texels(format: Vk) -> Option<Texels> {
@@ -31,9 +31,9 @@ fn texels(format: Vk) -> Option<Texels> {
         Vk::BC6H_UFLOAT_BLOCK => BC6H_UF16,
         Vk::BC6H_SFLOAT_BLOCK => BC6H_SF16,
         Vk::BC7_UNORM_BLOCK | Vk::BC7_SRGB_BLOCK => BC7_UNORM,
-        Vk::R8_UNORM | Vk::R8_SRGB => R8_UNORM,
+        Vk::R8_UNORM | Vk::R8_SRGB | Vk::R8_UINT => R8_UNORM,
         Vk::R8_SNORM => R8_SNORM,
-        Vk::R8G8_UNORM => R8G8_UNORM,
+        Vk::R8G8_UNORM | Vk::R8G8_SRGB => R8G8_UNORM,
         Vk::R8G8_SNORM => R8G8_SNORM,
         Vk::R8G8B8_UNORM | Vk::R8G8B8_SRGB => R8G8B8_UNORM,
         Vk::B8G8R8_UNORM | Vk::B8G8R8_SRGB => B8G8R8_UNORM,
@@ -44,7 +44,7 @@ fn texels(format: Vk) -> Option<Texels> {
         Vk::A1R5G5B5_UNORM_PACK16 => B5G5R5A1_UNORM,
         Vk::R4G4B4A4_UNORM_PACK16 => A4B4G4R4_UNORM,
         Vk::A2B10G10R10_UNORM_PACK32 => R10G10B10A2_UNORM,
-        Vk::R16_UNORM => R16_UNORM,
+        Vk::R16_UNORM | Vk::R16_UINT => R16_UNORM,
         Vk::R16_SNORM => R16_SNORM,
         Vk::R16_SFLOAT => R16_FLOAT,
         Vk::R16G16_UNORM => R16G16_UNORM,
@@ -63,7 +63,7 @@ fn texels(format: Vk) -> Option<Texels> {
     })
 }
 
-pub(super) fn open(input: &Arc<Input>) -> Result<Opened> {
+pub(super) fn open(input: &Arc<Input>, options: &OpenOptions) -> Result<Opened> {
     let mut bytes = [0; Header::LENGTH];
     input.read_into(0, &mut bytes[..12])?;
     if bytes.starts_with(b"\xabKTX 11") {
@@ -76,6 +76,34 @@ pub(super) fn open(input: &Arc<Input>) -> Result<Opened> {
         .ok_or_else(|| input.error(format!("Basis Universal texels cannot be read: {WAY_OUT}")))?;
     let texels = texels(vk)
         .ok_or_else(|| input.error(format!("texels of {vk:?} cannot be read: {WAY_OUT}")))?;
+    let keys = input.read(
+        header.index.kvd_byte_offset.into(),
+        header.index.kvd_byte_length.min(MAX_KEY_BYTES).into(),
+    )?;
+    let swizzle = keys
+        .windows(15)
+        .find_map(|pair| pair.strip_prefix(b"KTXswizzle\0"))
+        .filter(|_| !options.is_as_stored);
+    let texels = match (swizzle, texels.format.channels()) {
+        (Some(b"rrrg"), Channels::Rg)
+            if matches!(vk, Vk::R8G8_UNORM | Vk::R8G8_SRGB | Vk::R16G16_UNORM) =>
+        {
+            Texels::direct(Format::new(Channels::GreyAlpha, texels.format.encoding()))
+        }
+        (None | Some(b"rgba"), _)
+        | (Some(b"rrr1" | b"r001"), Channels::Grey)
+        | (Some(b"rg01"), Channels::Rg) => texels,
+        (Some(b"rgb1"), _) if !texels.has_alpha => texels,
+        (Some(other), _) => {
+            return Err(input.error(format!(
+                "the swizzle {} cannot be followed: open it as stored",
+                other.escape_ascii()
+            )));
+        }
+    };
+    if vk == Vk::R8G8_SRGB && texels.format.channels() == Channels::Rg && !options.is_as_stored {
+        return Err(input.error(format!("two channels of sRGB colour cannot be read: {WAY_OUT}")));
+    }
     let inflate: Option<Inflate> = match header.supercompression_scheme {
         None => None,
         Some(SupercompressionScheme::Zstandard) => Some(codec::unzstd),
@@ -130,10 +158,6 @@ pub(super) fn open(input: &Arc<Input>) -> Result<Opened> {
             packed,
         });
     }
-    let keys = input.read(
-        header.index.kvd_byte_offset.into(),
-        header.index.kvd_byte_length.min(MAX_KEY_BYTES).into(),
-    )?;
     let orientation = match keys.windows(17).find_map(|pair| pair.strip_prefix(b"KTXorientation\0"))
     {
         Some(b"ru") => Orientation::FlipVertical,

@@ -89,7 +89,7 @@ pub(crate) fn open(input: &Arc<Input>, options: &OpenOptions) -> Result<Arc<dyn 
         #[cfg(feature = "dds")]
         b"DDS " => dds::open(input),
         #[cfg(feature = "ktx2")]
-        b"\xabKTX" => ktx2::open(input),
+        b"\xabKTX" => ktx2::open(input, options),
         _ => picture::open(input),
     })?;
     if !options.channels.is_empty() && opened.metadata.channels.is_empty() {

@@ -120,8 +120,26 @@ fn decoder(input: &Arc<Input>, container: ImageFormat) -> Result<Box<dyn ImageDe
         .map_err(|error| input.error(error))
 }
 
+/// Whether an end marker follows the first scan. The decoder would make up the rest in grey.
+fn jpeg_ends(mut bytes: &[u8]) -> bool {
+    loop {
+        bytes = match bytes {
+            [0xff, 0xda, scans @ ..] => return scans.windows(2).any(|pair| pair == [0xff, 0xd9]),
+            [0xff, 0xc0..0xd0 | 0xdb..=0xfe, high, low, ..] => {
+                bytes.get(2 + usize::from(u16::from_be_bytes([*high, *low]))..).unwrap_or_default()
+            }
+            [_, rest @ ..] => rest,
+            [] => return false,
+        }
+    }
+}
+
 impl Decoder for Picture {
     fn read(&self, _: usize, _: Region, out: &mut [u8]) -> Result<()> {
+        if self.container == ImageFormat::Jpeg && !jpeg_ends(&self.input.read(0, self.input.len())?)
+        {
+            return Err(self.input.error("truncated: its JPEG has no end"));
+        }
         let decoder = decoder(&self.input, self.container)?;
         let is_rgb = decoder.color_type().channel_count() == 3;
         let len = if is_rgb { out.len() / 4 * 3 } else { out.len() };

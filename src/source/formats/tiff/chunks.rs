@@ -202,6 +202,12 @@ impl Chunks {
             self.container.value(self.offsets, number)?,
             self.container.value(self.lengths, number)?,
         );
+        // Some writers leave a strip's length at 0, which unlike a tile's does not mean that it is absent.
+        let most = self.row_bytes() as u64 * u64::from(self.chunk.height);
+        let guess = (if self.codec.is_plain() { most } else { 2 * most + 1024 })
+            .min(self.input().len().saturating_sub(start))
+            .max(1);
+        let len = if len == 0 && !self.is_tiled { guess } else { len };
         Ok(start..if start == 0 { 0 } else { start.saturating_add(len) })
     }
 

@@ -38,6 +38,8 @@ pub(super) struct Color {
     pub choices: usize,
     pub note: Option<String>,
     number: Number,
+    /// One over the sample that stands for 1.
+    scale: f32,
     model: Model,
     /// The samples that make the colour, and then the one that is alpha, if any is.
     picks: Vec<usize>,
@@ -61,9 +63,9 @@ impl Model {
                 .error(format!("{what} cannot be read: convert it to RGB")))
         };
         let usual = if samples.count < 3 { photometric::GREY } else { photometric::RGB };
-        let is_byte = number == Number::Unsigned && samples.bits == 8;
+        let is_whole = number == Number::Unsigned && matches!(samples.bits, 8 | 16);
         // These say RGB. Under the second number libvips, which names no software, stores YCbCr, and others RGB.
-        let hides_ycbcr = samples.count >= 3
+        let hides_ycbcr = samples.count == 3
             && match directory.value_or(tags::COMPRESSION, 1)? {
                 compression::APERIO_YCBCR => true,
                 compression::LOSSY_JPEG_2000 => directory.field(tags::SOFTWARE).is_none(),
@@ -71,10 +73,13 @@ impl Model {
             };
         let (model, count) = match directory.value_or(tags::PHOTOMETRIC, usual)? {
             _ if samples.is_rgba => (Self::Plain, 3),
-            kind if is_byte
+            kind if is_whole
                 && samples.count >= 3
                 && (kind == photometric::YCBCR || hides_ycbcr) =>
             {
+                let (half, white) =
+                    ((1 << (samples.bits - 1)) as f32, ((1 << samples.bits) - 1) as f32);
+                let full = half + white / 255.0 * 127.0;
                 let luma = reals(directory, tags::YCBCR_COEFFICIENTS, [0.299, 0.587, 0.114])?;
                 (
                     Self::YCbCr(
@@ -82,13 +87,13 @@ impl Model {
                         reals(
                             directory,
                             tags::REFERENCE_BLACK_WHITE,
-                            [0.0, 255.0, 128.0, 255.0, 128.0, 255.0],
+                            [0.0, white, half, full, half, full],
                         )?,
                     ),
                     3,
                 )
             }
-            _ if hides_ycbcr => return refuse("YCbCr JPEG 2000 of over 8 bits"),
+            _ if hides_ycbcr => return refuse("YCbCr of such samples"),
             photometric::GREY | photometric::MASK => (Self::Plain, 1),
             photometric::YCBCR if samples.count == 1 => (Self::Plain, 1),
             photometric::INVERTED => (Self::Inverted, 1),
@@ -152,13 +157,15 @@ impl Color {
         if model == Model::Plain && count == 2 && description.starts_with(tags::RG_NOTE) {
             colors = 2;
         }
-        // Extra samples come last. One that is unmarked is alpha, and one that is unspecified is data.
+        // Extra samples come last. A lone one that is unmarked is alpha, and others are data.
+        let is_lone = count == colors + 1;
+        let unmarked = if is_lone { extra_sample::STRAIGHT } else { extra_sample::DATA };
         let meaning = |sample: usize| {
-            (sample + extras.len()).checked_sub(count).map_or(extra_sample::STRAIGHT, |i| extras[i])
+            (sample + extras.len()).checked_sub(count).map_or(unmarked, |i| extras[i])
         };
         let mut extra = (colors..count)
             .find(|&sample| meaning(sample) != extra_sample::DATA)
-            .or((count == colors + 1).then_some(colors));
+            .or((is_lone && nodata.is_none() && !is_masked).then_some(colors));
         let mut picks: Vec<_> = (0..colors).chain(extra).collect();
         if !options.channels.is_empty() && choices > 0 {
             let pick = |name: &String| {
@@ -205,6 +212,13 @@ impl Color {
         let note =
             (picks.len() < count).then(|| format!("Of its {count} samples, {picks:?} are read."));
         let format = Format::new(channels, encoding).with_color_space(space);
+        // RenderMan's signed textures are white at their largest value.
+        let is_pixars =
+            number == Number::Signed && directory.field(tags::PIXAR_TEXTURE_FORMAT).is_some();
+        let scale = match number {
+            Number::Float => 1.0,
+            _ => 1.0 / ((1u64 << (samples.bits - usize::from(is_pixars))) - 1) as f32,
+        };
         Ok(Self {
             format,
             alpha,
@@ -212,6 +226,7 @@ impl Color {
             choices,
             note,
             number,
+            scale,
             model,
             picks,
             colors,
@@ -275,15 +290,9 @@ impl Color {
                 values.iter_mut().map(|texel| &mut texel[i]),
             );
         }
-        let scale = if self.number == Number::Float {
-            1.0
-        } else {
-            1.0 / ((1u64 << samples.bits) - 1) as f32
-        };
         let (channels, flat) = (self.format.channels(), values.as_flattened_mut());
         for i in 0..count {
-            let color =
-                channels.select(self.color(std::array::from_fn(|c| flat[5 * i + c]), scale));
+            let color = channels.select(self.color(std::array::from_fn(|c| flat[5 * i + c])));
             flat[i * channels.count()..][..4].copy_from_slice(&color);
         }
         self.store(&flat[..count * channels.count()], out);
@@ -344,7 +353,8 @@ impl Color {
     }
 
     #[inline]
-    fn color(&self, raw: [f32; 5], scale: f32) -> [f32; 4] {
+    fn color(&self, raw: [f32; 5]) -> [f32; 4] {
+        let scale = self.scale;
         let [a, b, c, d, _] = raw.map(|value| value * scale);
         let [red, green, blue] = match &self.model {
             Model::Plain => [a, b, c],

@@ -85,6 +85,11 @@ pub(super) fn open(input: &Arc<Input>, options: &OpenOptions) -> Result<Opened> 
     metadata.notes.extend(
         nodata.map(|value| format!("Texels of its nodata value, {value:?}, are transparent.")),
     );
+    let others =
+        all.iter().filter(|listed| is_whole(listed) && listed.extent == first.extent).count();
+    metadata.notes.extend(
+        (others > 1).then(|| format!("Of its {others} pages of this size, the first is read.")),
+    );
     let desc = if desc.alpha == Alpha::Opaque && (mask.is_some() || nodata.is_some()) {
         desc.with_alpha(Alpha::Straight)
     } else {

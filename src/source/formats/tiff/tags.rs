@@ -34,6 +34,7 @@ pub const YCBCR_SUBSAMPLING: u16 = 530;
 pub const REFERENCE_BLACK_WHITE: u16 = 532;
 pub const IMAGE_DEPTH: u16 = 32997;
 pub const MODEL_PIXEL_SCALE: u16 = 33550;
+pub const PIXAR_TEXTURE_FORMAT: u16 = 33302;
 pub const ICC_PROFILE: u16 = 34675;
 pub const GDAL_NODATA: u16 = 42113;
 
