@@ -62,7 +62,7 @@ pub enum Error {
         /// The bytes that it could have had.
         available: u64,
     },
-    /// The texture was removed, or belongs to another streamer.
+    /// The texture was removed, or was never added.
     #[error("{0} is not in this streamer")]
     UnknownTexture(TextureId),
     /// Part of a texture could not be loaded. Samples there come from a coarser level.

@@ -47,7 +47,7 @@ pub use backend::{Backend, Cpu, Cuda};
 pub use bake::{BakeOptions, Compression, bake};
 pub use cudarc;
 pub use error::{Error, Result};
-pub use open::{UdimTile, is_udim, open, open_udim};
+pub use open::{UdimMember, is_udim, open, open_udim};
 pub use residency::Counts;
 #[cfg(feature = "remote")]
 pub use source::Remote;

@@ -18,11 +18,11 @@ pub fn open(path: impl AsRef<Path>) -> Result<Arc<dyn TileSource>> {
 }
 
 /// A source, and the whole parts of the coordinates that it covers.
-pub type UdimTile = ([u32; 2], Arc<dyn TileSource>);
+pub type UdimMember = ([u32; 2], Arc<dyn TileSource>);
 
 /// Opens the files that a pattern such as `skin.<UDIM>.tx` names, for
 /// [`Streamer::add_udim`](crate::Streamer::add_udim).
-pub fn open_udim(pattern: impl AsRef<Path>) -> Result<Vec<UdimTile>> {
+pub fn open_udim(pattern: impl AsRef<Path>) -> Result<Vec<UdimMember>> {
     OpenOptions::new().open_udim(pattern)
 }
 
@@ -71,7 +71,7 @@ impl OpenOptions {
     }
 
     /// Like [`open_udim`], with these settings.
-    pub fn open_udim(&self, pattern: impl AsRef<Path>) -> Result<Vec<UdimTile>> {
+    pub fn open_udim(&self, pattern: impl AsRef<Path>) -> Result<Vec<UdimMember>> {
         let open = |(place, path): (_, std::path::PathBuf)| Ok((place, self.open(path)?));
         udim::files(pattern.as_ref())?.into_iter().map(open).collect()
     }

@@ -46,10 +46,11 @@ static int64_t pass(void* user, const uint32_t* items, size_t length, uint32_t* 
     for (size_t i = 0; i < length; i++) {
         const miptail_lookup lookup = in_tile(items[i]);
         miptail_sample sample;
-        OK(miptail_frame_sample(streamer, texture, &lookup, 1, &sample));
+        OK(miptail_sample_in_frame(streamer, texture, &lookup, 1, &sample));
         if (sample.exact) memcpy(results[items[i]], sample.color, sizeof sample.color);
         else missed[misses++] = items[i];
     }
+    FAILS(miptail_set_device_budget(streamer, 1 << 30), MIPTAIL_INVALID, "finished");
     OK(miptail_finish_frame(streamer));
     return misses;
 }
@@ -118,9 +119,9 @@ static void mistakes_are_statuses_with_a_text(miptail_desc desc) {
     // There is no driver, or else no context yet.
     FAILS(miptail_streamer_new(MIPTAIL_BACKEND_SPARSE, NULL, NULL, &other), MIPTAIL_NO_GPU, "GPU");
     FAILS(miptail_set_sampler(streamer, texture, &(miptail_sampler){.address = {7}}), MIPTAIL_INVALID, "7");
-    FAILS(miptail_frame_sample(streamer, texture, &lookup, 1, &sample), MIPTAIL_INVALID, "frame");
+    FAILS(miptail_sample_in_frame(streamer, texture, &lookup, 1, &sample), MIPTAIL_INVALID, "frame");
     FAILS(miptail_finish_frame(streamer), MIPTAIL_INVALID, "frame");
-    FAILS(miptail_frame_join(streamer, NULL), MIPTAIL_UNSUPPORTED, "cpu");
+    FAILS(miptail_join_frame(streamer, NULL), MIPTAIL_UNSUPPORTED, "cpu");
     FAILS(miptail_remove(NULL, texture), MIPTAIL_INVALID, "streamer");
     OK(miptail_remove(streamer, texture));
     FAILS(miptail_remove(streamer, texture), MIPTAIL_UNKNOWN_TEXTURE, "texture");
@@ -133,9 +134,9 @@ static void mistakes_are_statuses_with_a_text(miptail_desc desc) {
     FAILS(miptail_until_exact(streamer, 1, pass, NULL), MIPTAIL_LOAD, "42");
     FAILS(miptail_take_error(streamer), MIPTAIL_LOAD, "42");
     OK(miptail_take_error(streamer));
-    OK(miptail_summary(streamer, table, sizeof table));
+    OK(miptail_get_summary(streamer, table, sizeof table));
     CHECK(strstr(table, "failing") && strstr(table, "broken"));
-    OK(miptail_summary(streamer, table, 7));
+    OK(miptail_get_summary(streamer, table, 7));
     CHECK(!strcmp(table, "device"));
 }
 

@@ -33,6 +33,7 @@ struct Options {
 }
 
 /// The result of one workload.
+#[derive(Debug)]
 pub struct Measured {
     value: f64,
     unit: &'static str,

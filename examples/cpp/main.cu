@@ -82,7 +82,7 @@ int main(int argc, char** argv) {
 
     check(miptail_until_exact(r.streamer, WIDTH * HEIGHT, pass, &r));
     char table[4096];
-    check(miptail_summary(r.streamer, table, sizeof table));
+    check(miptail_get_summary(r.streamer, table, sizeof table));
     std::puts(table);
     miptail_streamer_free(r.streamer);
 

@@ -10,7 +10,7 @@ use image::ImageEncoder;
 use miptail::cuda::Launch;
 use miptail::cudarc::driver::{DevicePtr, LaunchConfig};
 use miptail::cudarc::nvrtc::Ptx;
-use miptail::{Config, Cuda, Streamer, UdimTile};
+use miptail::{Config, Cuda, Streamer, UdimMember};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -19,7 +19,7 @@ const HEIGHT: u32 = 704;
 const PIXELS: usize = (WIDTH * HEIGHT) as usize;
 
 /// Returns the pixels, and the most device memory that the streamer took.
-fn render(is_atlas: bool, config: Config, map: &[UdimTile]) -> Result<(Vec<u8>, u64)> {
+fn render(is_atlas: bool, config: Config, map: &[UdimMember]) -> Result<(Vec<u8>, u64)> {
     let context = miptail::cuda::open(0)?;
     let streams = [context.new_stream()?, context.new_stream()?];
     let trace =

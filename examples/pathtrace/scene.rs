@@ -5,7 +5,7 @@ use std::sync::Arc;
 use image::imageops;
 use miptail::{
     Address, Alpha, Cuda, Format, Hints, InMemory, Procedural, Sampler, Streamer, TextureDesc,
-    TextureId, TileSource, UdimTile,
+    TextureId, TileSource, UdimMember,
 };
 
 use crate::Result;
@@ -23,7 +23,7 @@ pub struct Marble {
 }
 
 /// The Earth in eight by four members. Those of the far north are half the size, and two are left out.
-pub fn map() -> Result<Vec<UdimTile>> {
+pub fn map() -> Result<Vec<UdimMember>> {
     let earth = image::load_from_memory(include_bytes!("../../assets/bmng.jpg"))?.into_rgba8();
     let places = (0..4).flat_map(|v| (0..8).map(move |u| [u, v]));
     let member = |[u, v]: [u32; 2]| {
@@ -63,7 +63,7 @@ fn swirl(rng: &mut fastrand::Rng) -> impl TileSource + use<> {
 }
 
 /// Adds all the textures, and returns the map's id and the marbles.
-pub fn add(streamer: &mut Streamer<Cuda>, map: &[UdimTile]) -> Result<(TextureId, Vec<Marble>)> {
+pub fn add(streamer: &mut Streamer<Cuda>, map: &[UdimMember]) -> Result<(TextureId, Vec<Marble>)> {
     let sea = Sampler::trilinear().fallback([0.002, 0.006, 0.03, 1.0]);
     let map = streamer.add_udim(map.to_vec(), sea, Hints::empty())?;
     let (mut rng, mut marbles) = (fastrand::Rng::with_seed(7), Vec::<Marble>::new());

@@ -28,13 +28,21 @@ pub fn read_file(marks: &[&[u8]], bytes: &[u8]) {
                 let start = if is_last { (size - 1) / tile * tile } else { 0 };
                 (start, tile.min(size - start))
             };
-            let [(x, width), (y, height), (z, depth)] =
-                [span(size.width, tile.width), span(size.height, tile.height), span(size.depth, tile.depth)];
+            let [(x, width), (y, height), (z, depth)] = [
+                span(size.width, tile.width),
+                span(size.height, tile.height),
+                span(size.depth, tile.depth),
+            ];
             let region = Region { x, y, z, width, height, depth };
             let len = info.desc().format().bytes_for(region.extent());
             if len <= MOST_BYTES {
                 let _held = source.prefetch(index, &[region]);
-                assert!(source.read(index, region, &mut vec![0; len as usize]).err().is_none_or(is_printable));
+                assert!(
+                    source
+                        .read(index, region, &mut vec![0; len as usize])
+                        .err()
+                        .is_none_or(is_printable)
+                );
             }
         }
     }

@@ -139,7 +139,7 @@ pub(crate) struct GpuFront {
 impl GpuFront {
     pub fn stream(&self, stream: HostStream) -> Result<Stream> {
         let stream = Stream::of_host(&self.cuda.context, stream)?;
-        stream.check_not_capturing().map(|()| stream)
+        stream.check_usable().map(|()| stream)
     }
 
     pub fn begin_on(&mut self, stream: Stream, update: Update) -> Result<()> {
@@ -203,6 +203,10 @@ impl Front for GpuFront {
         self.shapes.measure(&self.cuda.context, desc)
     }
 
+    fn check_begin(&self) -> Result<()> {
+        self.cuda.stream.check_usable()
+    }
+
     fn begin(&mut self, update: Update) -> Result<()> {
         self.begin_on(self.cuda.stream.clone(), update)
     }
@@ -245,12 +249,17 @@ impl Front for GpuFront {
         else {
             return Ok(());
         };
-        for other in others {
-            self.link.record(other)?;
-            first.wait(&self.link)?;
-        }
-        self.tables.end_frame(first)?;
-        self.ended.record(first)
+        let fence = || {
+            self.streams.iter().try_for_each(Stream::check_usable)?;
+            for other in others {
+                self.link.record(other)?;
+                first.wait(&self.link)?;
+            }
+            self.tables.end_frame(first)?;
+            self.ended.record(first)
+        };
+        // With no fence, only this keeps the frame's kernels from outliving the tables.
+        fence().inspect_err(|_| self.streams.iter().for_each(|stream| drop(stream.synchronize())))
     }
 
     fn drain(&mut self) {

@@ -90,6 +90,11 @@ pub(crate) trait Front: Send {
     /// A texture's tile, and what its array will take apart from pages. An error if it cannot be held.
     fn measure(&mut self, desc: &TextureDesc, hints: Hints) -> Result<(Extent, u64)>;
 
+    /// Whether [`begin`](Self::begin) can be called now.
+    fn check_begin(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Begins a frame for [`sample`](Self::sample) and [`read`](Self::read).
     fn begin(&mut self, update: Update) -> Result<()>;
 

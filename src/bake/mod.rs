@@ -47,6 +47,14 @@ pub struct BakeOptions<'a> {
     pub(crate) yields: bool,
 }
 
+impl std::fmt::Debug for BakeOptions<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.debug_struct("BakeOptions")
+            .field("compression", &self.compression)
+            .finish_non_exhaustive()
+    }
+}
+
 impl<'a> BakeOptions<'a> {
     /// Deflate, and no progress reports.
     pub fn new() -> Self {

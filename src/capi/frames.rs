@@ -13,6 +13,7 @@ use crate::{Error, Region, Result, Sample, TextureId};
 
 /// Begins a frame. On a GPU it runs on `stream`, and `textures` points to a `miptail::Textures` of
 /// `size` bytes, which is the kernels' argument until the frame is finished. The CPU ignores those three.
+/// Until then, calls that change the streamer or wait for it fail.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn miptail_begin_frame(
     streamer: Option<&mut miptail_streamer>,
@@ -21,7 +22,10 @@ pub unsafe extern "C" fn miptail_begin_frame(
     size: usize,
 ) -> miptail_status {
     guard(|| match &mut given(streamer, "streamer")?.inner {
-        Inner::Cpu(streamer) => streamer.begin_frame().map(forget),
+        Inner::Cpu(streamer) => {
+            streamer.check_no_frame()?;
+            streamer.begin_frame().map(forget)
+        }
         Inner::Cuda(streamer) => {
             require!(
                 size == size_of::<Textures>(),
@@ -30,6 +34,7 @@ pub unsafe extern "C" fn miptail_begin_frame(
             // SAFETY: the header's contract.
             let (stream, out) =
                 unsafe { (HostStream::from_raw(stream), Out::new(textures.cast(), "textures")?) };
+            streamer.check_no_frame()?;
             let frame = ManuallyDrop::new(streamer.begin_frame(stream)?);
             out.set(frame.textures());
             Ok(())
@@ -39,7 +44,7 @@ pub unsafe extern "C" fn miptail_begin_frame(
 
 /// Lets another stream take part in the frame.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn miptail_frame_join(
+pub unsafe extern "C" fn miptail_join_frame(
     streamer: Option<&mut miptail_streamer>,
     stream: *mut c_void,
 ) -> miptail_status {
@@ -58,7 +63,7 @@ fn store(Sample { color, exact }: Sample, out: &mut miptail_sample) {
 
 /// Samples within a frame on the CPU. Any number of threads can call this at once.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn miptail_frame_sample(
+pub unsafe extern "C" fn miptail_sample_in_frame(
     streamer: Option<&miptail_streamer>,
     texture: miptail_texture,
     lookups: *const miptail_lookup,
@@ -85,7 +90,9 @@ pub unsafe extern "C" fn miptail_frame_sample(
 /// Says that every launch of the frame has been queued. It does not wait for them.
 #[unsafe(no_mangle)]
 pub extern "C" fn miptail_finish_frame(streamer: Option<&mut miptail_streamer>) -> miptail_status {
-    guard(|| on!(streamer, ManuallyDrop::into_inner(streamer.open_frame()?).finish().map(drop)))
+    guard(
+        || on!(always streamer, ManuallyDrop::into_inner(streamer.open_frame()?).finish().map(drop)),
+    )
 }
 
 /// On any backend, runs a frame of its own that makes these lookups, and waits for its results.
@@ -154,7 +161,7 @@ pub unsafe extern "C" fn miptail_until_exact(
     let borrow = || unsafe { streamer.as_mut() };
     let set_offline = |is_offline| {
         let streamer = borrow();
-        on!(streamer, streamer.set_offline(is_offline));
+        on!(always streamer, streamer.set_offline(is_offline));
         Result::<()>::Ok(())
     };
     let run = || {

@@ -23,7 +23,7 @@ pub const MIPTAIL_WAITED_FAILED: u32 = 2;
 pub const MIPTAIL_WAITED_TIMED_OUT: u32 = 3;
 
 /// Streams textures into a fixed amount of memory. One thread at a time may use it, except as
-/// miptail_frame_sample says.
+/// miptail_sample_in_frame says.
 pub struct miptail_streamer {
     pub(super) inner: Inner,
     errors: std::collections::VecDeque<Error>,
@@ -37,20 +37,26 @@ pub(super) enum Inner {
 /// Keeps a region resident.
 pub struct miptail_pin(Pinned);
 
-/// Runs the same code on a streamer of any backend.
+/// Runs the same code on a streamer of any backend: between frames, or with `always` within one too.
 macro_rules! on {
-    ($handle:ident, $code:expr) => {
+    (always $handle:ident, $code:expr) => {
         match &mut given($handle, "streamer")?.inner {
             Inner::Cpu($handle) => $code,
             Inner::Cuda($handle) => $code,
         }
     };
+    ($handle:ident, $code:expr) => {
+        on!(always $handle, {
+            $handle.check_no_frame()?;
+            $code
+        })
+    };
 }
 pub(super) use on;
 
 /// `backend` is a MIPTAIL_BACKEND_, and `config` can be null. On a GPU, the streamer works in the
-/// context of `stream`, a cudaStream_t or CUstream, and both must outlive it. A null stream means the
-/// default one of the thread's current context.
+/// context of `stream`, a cudaStream_t or CUstream, and both must outlive it and its sources.
+/// A null stream means the default one of the thread's current context.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn miptail_streamer_new(
     backend: u32,
@@ -161,7 +167,7 @@ pub extern "C" fn miptail_set_sampler(
     })
 }
 
-/// Gives a texture the name that miptail_summary shows.
+/// Gives a texture the name that miptail_get_summary shows.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn miptail_set_name(
     streamer: Option<&mut miptail_streamer>,
@@ -267,7 +273,8 @@ pub unsafe extern "C" fn miptail_get_stats(
 ) -> miptail_status {
     guard(|| {
         // SAFETY: the header's contract.
-        let (all, out) = (on!(streamer, streamer.stats()), unsafe { Out::new(stats, "stats") }?);
+        let (all, out) =
+            (on!(always streamer, streamer.stats()), unsafe { Out::new(stats, "stats") }?);
         out.set(miptail_stats {
             misses: all.tiles.misses,
             loads: all.tiles.loads,
@@ -288,14 +295,14 @@ pub unsafe extern "C" fn miptail_get_stats(
 /// Writes the statistics as a table that names the textures which fail or thrash. It is cut to fit
 /// `size` bytes with its nul.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn miptail_summary(
+pub unsafe extern "C" fn miptail_get_summary(
     streamer: Option<&mut miptail_streamer>,
     table: *mut c_char,
     size: usize,
 ) -> miptail_status {
     guard(|| {
         // SAFETY: the header's contract.
-        let (text, out) = (on!(streamer, streamer.summary().to_string()), unsafe {
+        let (text, out) = (on!(always streamer, streamer.summary().to_string()), unsafe {
             room(table.cast::<u8>(), size, "table")
         }?);
         let len = text.floor_char_boundary(size.saturating_sub(1));
@@ -311,7 +318,7 @@ pub extern "C" fn miptail_take_error(streamer: Option<&mut miptail_streamer>) ->
         let handle = given(streamer, "streamer")?;
         if handle.errors.is_empty() {
             let streamer = Some(&mut *handle);
-            handle.errors = on!(streamer, streamer.take_errors()).into();
+            handle.errors = on!(always streamer, streamer.take_errors()).into();
         }
         handle.errors.pop_front().map_or(Ok(()), Err)
     })

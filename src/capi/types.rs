@@ -243,7 +243,7 @@ pub(super) fn sampler(given: Option<&miptail_sampler>) -> Result<Sampler> {
 }
 
 /// A box of texels within one level. A depth of 0 means 1.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct miptail_region {
     pub x: u32,
@@ -282,8 +282,8 @@ impl miptail_lookup {
     pub(super) fn checked(&self) -> Result<Lookup> {
         require!(self.flags < 4, "there are no lookup flags {}", self.flags);
         let lookup = match self.flags & MIPTAIL_LOOKUP_GRADIENTS {
-            0 => Lookup::level_3d(self.position, self.level),
-            _ => Lookup::grad_3d(self.position, self.ddx, self.ddy),
+            0 => Lookup::volume_level(self.position, self.level),
+            _ => Lookup::volume_grad(self.position, self.ddx, self.ddy),
         };
         let origin = (self.flags & MIPTAIL_LOOKUP_ORIGIN != 0).then_some(self.origin);
         Ok(Lookup { origin, layer: self.layer, ..lookup })

@@ -179,7 +179,7 @@ impl Array {
         texels: &[u8],
     ) -> Result<()> {
         let stream = Stream::of_host(&self.context, stream)?;
-        stream.check_not_capturing()?;
+        stream.check_usable()?;
         // SAFETY: the stream is drained before `texels` can go.
         unsafe { self.start_write(&stream, level, region, texels) }?;
         stream.synchronize()

@@ -91,17 +91,28 @@ impl Array {
     pub fn map(&self, stream: &Arc<CudaStream>, mappings: &[Mapping]) -> Result<()> {
         let stream = Stream::of_host(&self.context, stream)?;
         mappings.iter().try_for_each(|mapping| self.check(mapping))?;
+        stream.check_usable()?;
         stream.synchronize()?;
         self.map_on_idle(&stream, mappings)
     }
 
     fn check(&self, Mapping { part, to }: &Mapping) -> Result<()> {
         let (desc, Some(sparse)) = (self.desc(), self.sparse_properties()) else { return Ok(()) };
+        let page = desc.format.bytes_for(sparse.tile);
         let needed = match *part {
             Part::Tiles { level, region } => {
                 desc.check_region(level, region)?;
                 require!(level < sparse.first_tail_level, "level {level} is in the mip tail");
-                region.in_tiles(sparse.tile).extent().texels() * desc.format.bytes_for(sparse.tile)
+                let (tile, extent) = (sparse.tile.axes(), desc.level_extent(level).axes());
+                let is_whole = |i: usize| {
+                    region.start()[i].is_multiple_of(tile[i])
+                        && (region.end()[i].is_multiple_of(tile[i]) || region.end()[i] == extent[i])
+                };
+                require!(
+                    (0..3).all(is_whole) && (region.depth == 1 || desc.shape == Shape::Volume),
+                    "{region} is not whole tiles of one layer"
+                );
+                region.in_tiles(sparse.tile).extent().texels() * page
             }
             Part::Tail { layer, bytes: Range { start, end } } => {
                 let tails = if desc.shape == Shape::Layered && !sparse.single_tail {
@@ -109,10 +120,14 @@ impl Array {
                 } else {
                     1
                 };
-                let size = sparse.tail_bytes.next_multiple_of(desc.format.bytes_for(sparse.tile));
+                let size = sparse.tail_bytes.next_multiple_of(page);
                 require!(
-                    layer < tails && start < end && end <= size,
-                    "the bytes {start} to {end} of layer {layer} are not in a tail"
+                    layer < tails
+                        && start < end
+                        && end <= size
+                        && start.is_multiple_of(page)
+                        && (end.is_multiple_of(page) || end == sparse.tail_bytes),
+                    "the bytes {start} to {end} of layer {layer} are not whole tiles of a tail"
                 );
                 end - start
             }

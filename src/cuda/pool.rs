@@ -238,12 +238,21 @@ impl MemoryPool {
 
     /// Zeroed memory, which belongs to `stream`: it is allocated, copied and freed in that order.
     pub fn allocate(&self, stream: &Arc<CudaStream>, len: usize) -> Result<PoolMemory> {
-        self.allocate_on(Stream::of_host(&self.0.context, stream)?, len)
+        self.allocate_on(self.owner(stream)?, len)
+    }
+
+    fn owner(&self, stream: &Arc<CudaStream>) -> Result<Stream> {
+        let stream = Stream::of_host(&self.0.context, stream)?;
+        require!(
+            !stream.is_per_thread(),
+            "memory can move between threads, so the per-thread stream cannot own it"
+        );
+        Ok(stream)
     }
 
     pub(crate) fn allocate_on(&self, stream: Stream, len: usize) -> Result<PoolMemory> {
         require!(len > 0, "an allocation cannot be empty");
-        stream.check_not_capturing()?;
+        stream.check_usable()?;
         let mut address = 0;
         // SAFETY: writes one address.
         unsafe {
@@ -267,13 +276,13 @@ impl MemoryPool {
         stream: &Arc<CudaStream>,
         exported: &ExportedMemory,
     ) -> Result<PoolMemory> {
-        let stream = Stream::of_host(&self.0.context, stream)?;
+        let stream = self.owner(stream)?;
         let (mut data, mut address) = (sys::CUmemPoolPtrExportData { reserved: exported.token }, 0);
         // SAFETY: reads the token, and writes one address.
         unsafe {
             driver!(self.0.context, cuMemPoolImportPointer(&mut address, self.0.raw.0, &mut data))
         }?;
-        Ok(PoolMemory { address, len: exported.len, stream, _pool: self.clone() })
+        Ok(PoolMemory { address, len: exported.len as usize, stream, _pool: self.clone() })
     }
 }
 
@@ -323,7 +332,7 @@ pub struct ExportedMemory {
     /// The driver's name for it.
     pub token: [u8; 64],
     /// Its size.
-    pub len: usize,
+    pub len: u64,
 }
 
 /// An allocation from a pool. Dropping it frees it after the work now in its stream.
@@ -358,7 +367,7 @@ impl PoolMemory {
             "{len} bytes do not fit in an allocation of {}",
             self.len
         );
-        stream.check_not_capturing()?;
+        stream.check_usable()?;
         // SAFETY: both sides have `len` bytes, and the stream is drained before `bytes` can go.
         unsafe {
             driver!(
@@ -378,7 +387,7 @@ impl PoolMemory {
     pub fn read(&self, bytes: &mut [u8]) -> Result<()> {
         let (len, stream) = (bytes.len(), &self.stream);
         require!(len <= self.len, "an allocation of {} bytes cannot fill {len}", self.len);
-        stream.check_not_capturing()?;
+        stream.check_usable()?;
         // SAFETY: both sides have `len` bytes, and the stream is drained before `bytes` is seen.
         unsafe {
             driver!(
@@ -395,7 +404,7 @@ impl PoolMemory {
         self.stream.synchronize()?;
         // SAFETY: writes one token.
         unsafe { driver!(self.stream.context, cuMemPoolExportPointer(&mut data, self.address)) }?;
-        Ok(ExportedMemory { token: data.reserved, len: self.len })
+        Ok(ExportedMemory { token: data.reserved, len: self.len as u64 })
     }
 }
 

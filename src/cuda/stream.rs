@@ -6,6 +6,7 @@
 use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::sync::Arc;
+use std::thread::ThreadId;
 
 use cudarc::driver::CudaStream;
 use cudarc::driver::sys::{self, CUresult};
@@ -21,8 +22,9 @@ impl HostStream {
     /// A `CUstream` or `cudaStream_t`. The default streams mean those of the thread's current context.
     ///
     /// # Safety
-    /// It must be a stream. It and its context must outlive a streamer that is made with it. One that
-    /// is given to a frame must last until that frame is finished.
+    /// It must be a stream. It and its context must outlive a streamer that is made with it, and the
+    /// context any read of a source that was stuck when that was dropped. One that is given to a
+    /// frame must last until that frame is finished.
     pub unsafe fn from_raw(stream: *mut c_void) -> Self {
         Self(Owner::Foreign(Handle(stream.cast())))
     }
@@ -46,6 +48,8 @@ impl From<&Arc<CudaStream>> for HostStream {
 pub(crate) struct Stream {
     pub(super) context: Context,
     owner: Owner,
+    /// For the per-thread handle, which names a different stream on each thread.
+    thread: Option<ThreadId>,
 }
 
 #[derive(Clone, Debug)]
@@ -86,7 +90,7 @@ impl Stream {
         // SAFETY: writes one handle.
         unsafe { driver!(context, cuStreamCreate(&mut raw, flags)) }?;
         let own = OwnStream { context: context.clone(), raw: Handle(raw) };
-        Ok(Self { context: context.clone(), owner: Owner::Engine(own.into()) })
+        Ok(Self { context: context.clone(), owner: Owner::Engine(own.into()), thread: None })
     }
 
     pub fn of_host(context: &Context, stream: impl Into<HostStream>) -> Result<Self> {
@@ -97,24 +101,32 @@ impl Stream {
             owner => unsafe { driver!(context, cuStreamGetCtx(owner.raw(), &mut own)) }?,
         }
         crate::error::require!(own == context.raw(), "the stream belongs to another CUDA context");
-        Ok(Self { context: context.clone(), owner })
+        const PER_THREAD: usize = 2;
+        let thread = (owner.raw().addr() == PER_THREAD).then(|| std::thread::current().id());
+        Ok(Self { context: context.clone(), owner, thread })
     }
 
     pub(super) fn raw(&self) -> sys::CUstream {
         self.owner.raw()
     }
 
-    /// Whether work on the two is sure to run in the order given. The per-thread handle names a
-    /// different stream on each thread, and a raw one may have been destroyed and made again.
+    /// Whether work on the two is sure to run in the order given. A raw handle may have been destroyed
+    /// and made again.
     pub fn is_same(&self, other: &Self) -> bool {
-        const PER_THREAD: usize = 2;
-        self.raw() == other.raw()
-            && self.raw().addr() != PER_THREAD
+        (self.raw(), self.thread) == (other.raw(), other.thread)
             && !matches!(self.owner, Owner::Foreign(_))
     }
 
-    /// Work that is captured into a graph would run later or never, when what it touches is gone.
-    pub fn check_not_capturing(&self) -> Result<()> {
+    pub(super) fn is_per_thread(&self) -> bool {
+        self.thread.is_some()
+    }
+
+    /// Whether work would run in order, and now: in a graph it could run when what it touches is gone.
+    pub fn check_usable(&self) -> Result<()> {
+        crate::error::require!(
+            self.thread.is_none_or(|own| own == std::thread::current().id()),
+            "a per-thread stream has moved to another thread"
+        );
         let mut status = sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
         // SAFETY: the handle is alive, and this writes one value.
         unsafe { driver!(self.context, cuStreamIsCapturing(self.raw(), &mut status)) }?;

@@ -23,7 +23,7 @@ const SEEN_BYTES: usize = 8 << 16;
 const ENDS: usize = 1024;
 
 /// One frame's view of all textures. Kernels take it by value, as `miptail::Textures`.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Textures<'frame> {
     records: u64,
@@ -137,7 +137,14 @@ impl Tables {
                 reports: ring.0.address + 8 * ReportRing::HEADER as u64,
                 report_mask: report_capacity as u32 - 1,
                 is_atlas: is_atlas.into(),
-                ..Textures::default()
+                records: 0,
+                cells: 0,
+                record_count: 0,
+                cell_shift: 0,
+                cell_mask: 0,
+                frame: 0,
+                period: 0,
+                _frame: PhantomData,
             },
             ring: Arc::new(ring),
             pool,

@@ -61,3 +61,9 @@ impl<T: AsRef<[u8]> + Send + Sync> TileSource for InMemory<T> {
         Ok(())
     }
 }
+
+impl<T> std::fmt::Debug for InMemory<T> {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.debug_tuple("InMemory").field(&self.info.desc).finish()
+    }
+}

@@ -96,29 +96,40 @@ pub trait TileSource: Send + Sync {
     fn release(&self) {}
 }
 
-impl<S: TileSource + ?Sized> TileSource for Arc<S> {
-    fn info(&self) -> SourceInfo {
-        S::info(self)
-    }
+macro_rules! through {
+    ($($pointer:ident),*) => {$(
+        impl<S: TileSource + ?Sized> TileSource for $pointer<S> {
+            fn info(&self) -> SourceInfo {
+                S::info(self)
+            }
 
-    fn read(&self, level: u32, region: Region, out: &mut [u8]) -> Result<()> {
-        S::read(self, level, region, out)
-    }
+            fn read(&self, level: u32, region: Region, out: &mut [u8]) -> Result<()> {
+                S::read(self, level, region, out)
+            }
 
-    fn metadata(&self) -> Metadata {
-        S::metadata(self)
-    }
+            fn metadata(&self) -> Metadata {
+                S::metadata(self)
+            }
 
-    fn prefetch(&self, level: u32, tiles: &[Region]) -> Option<Prefetched> {
-        S::prefetch(self, level, tiles)
-    }
+            fn prefetch(&self, level: u32, tiles: &[Region]) -> Option<Prefetched> {
+                S::prefetch(self, level, tiles)
+            }
 
-    fn advise(&self, hints: Hints) {
-        S::advise(self, hints);
-    }
+            fn advise(&self, hints: Hints) {
+                S::advise(self, hints);
+            }
 
-    fn release(&self) {
-        S::release(self);
+            fn release(&self) {
+                S::release(self);
+            }
+        }
+    )*};
+}
+through!(Arc, Box);
+
+impl std::fmt::Debug for dyn TileSource {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.debug_tuple("TileSource").field(&self.info().desc()).finish()
     }
 }
 

@@ -50,3 +50,9 @@ impl<F: Fn(u32, [u32; 3]) -> [f32; 4] + Send + Sync> TileSource for Procedural<F
         Ok(())
     }
 }
+
+impl<F> std::fmt::Debug for Procedural<F> {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.debug_tuple("Procedural").field(&self.info.desc).finish()
+    }
+}

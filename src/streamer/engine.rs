@@ -73,7 +73,23 @@ impl Engine {
         }
     }
 
-    pub fn run(mut self) {
+    /// It is handed back, since frames may still be reading what its store holds.
+    pub fn run(mut self) -> Self {
+        if catch_unwind(AssertUnwindSafe(|| self.work())).is_err() {
+            self.stop(Error::other("the streamer's engine panicked, which is a bug in it"));
+        }
+        self.shared.state.lock().cancel_flags.values().for_each(|flag| flag.store(true, Relaxed));
+        self
+    }
+
+    fn stop(&mut self, error: Error) {
+        tracing::error!(%error, "streamer stopped");
+        self.shared.fail(error);
+        self.outdated = Some(u64::MAX);
+        self.wake_host();
+    }
+
+    fn work(&mut self) {
         let mut last_work = Instant::now();
         self.store.start();
         while self.shared.failure.get().is_none() {
@@ -81,12 +97,7 @@ impl Engine {
                 Ok(true) => last_work = Instant::now(),
                 Ok(false) if self.rest(last_work.elapsed()) => last_work = Instant::now(),
                 Ok(false) => {}
-                Err(error) => {
-                    tracing::error!(%error, "streamer stopped");
-                    self.shared.fail(error);
-                    self.outdated = Some(u64::MAX);
-                    self.wake_host();
-                }
+                Err(error) => self.stop(error),
             }
         }
     }
@@ -410,13 +421,5 @@ impl Engine {
             Err(error) => state.note_error(slot, None, error),
         }
         true
-    }
-}
-
-impl Drop for Engine {
-    fn drop(&mut self) {
-        // This only takes effect after a panic, when waiters would otherwise wait for ever.
-        self.shared.fail(Error::other("the streamer's engine has stopped"));
-        self.shared.state.lock().cancel_flags.values().for_each(|flag| flag.store(true, Relaxed));
     }
 }

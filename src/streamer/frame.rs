@@ -44,6 +44,7 @@ impl<B: Backend> Streamer<B> {
         &mut self,
         work: impl FnOnce(&mut B::Front) -> Result<T>,
     ) -> Result<T> {
+        self.front.check_begin()?;
         let frame = self.start_frame(B::Front::begin)?;
         let result = work(&mut frame.streamer.front)?;
         frame.finish()?;
@@ -84,6 +85,12 @@ impl<B: Backend> Streamer<B> {
         self.own_frame(
             |front| if pixels.is_empty() { Ok(true) } else { front.draw(id, &raster, pixels) },
         )
+    }
+
+    #[cfg(feature = "capi")]
+    pub(crate) fn check_no_frame(&self) -> Result<()> {
+        crate::error::require!(!self.front.is_open(), "this must wait until the frame is finished");
+        Ok(())
     }
 
     /// The frame that was begun and then leaked, for callers that cannot hold a borrow.

@@ -43,11 +43,12 @@ const RELOAD_LIMIT: Duration = Duration::from_secs(2);
 /// Streams textures into a fixed amount of memory, as frames sample them.
 ///
 /// Loading goes on in the background. No method waits for disk, decoding or the GPU unless its
-/// documentation says so. Dropping a streamer waits for its last frame.
+/// documentation says so. Dropping a streamer waits for its last frame, and up to 2 s for reads that
+/// have begun.
 pub struct Streamer<B: Backend> {
     front: B::Front,
     shared: Arc<Shared>,
-    engine: Option<JoinHandle<()>>,
+    engine: Option<JoinHandle<Engine>>,
     cache: Arc<TileCache>,
     /// Ids for the slots of removed textures, oldest first.
     free_ids: VecDeque<TextureId>,

@@ -1,5 +1,6 @@
 //! The offline renderer's loop: passes over the items that are left, as many at a time as fit.
 
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -78,7 +79,7 @@ impl<B: Backend> Streamer<B> {
     ) -> Result<u64, E> {
         let (mut passes, mut count) = (Passes::new(items), 0);
         self.set_offline(true);
-        let mut run = || {
+        let run = || {
             while let Some(items) = passes.next_batch() {
                 let missed = pass(self, items)?;
                 self.after_pass(&mut passes, missed)?;
@@ -86,9 +87,9 @@ impl<B: Backend> Streamer<B> {
             }
             Ok(count)
         };
-        let result = run();
+        let result = catch_unwind(AssertUnwindSafe(run));
         self.set_offline(false);
-        result
+        result.unwrap_or_else(|panic| resume_unwind(panic))
     }
 
     pub(crate) fn set_offline(&mut self, is_offline: bool) {

@@ -180,18 +180,25 @@ impl<B: Backend> Streamer<B> {
         self.desc(id)?.check_region(level, region)?;
         self.open(id)?;
         let mut colors = zeroed::<[f32; 4]>(region.extent().texels())?;
-        let (tile, room) = {
-            let state = self.shared.state.lock();
-            (state.layout(id)?.tile, state.residency.capacity() - state.residency.pinned_pages())
-        };
-        let side = (room / 2).clamp(1, READ_TILES).isqrt();
-        let step = Extent { width: tile.width * side, height: tile.height * side, ..tile };
-        for index in region.in_tiles(step).positions() {
-            let part =
-                Region::of_tile(index, step, Extent::from_axes(region.end())).intersect(region);
-            blit(1, part, &self.read_part(id, level, part)?, region, &mut colors);
+        let room = |state: &State| state.residency.capacity() - state.residency.pinned_pages();
+        // The room can shrink meanwhile, if the device turns out to be full.
+        'again: loop {
+            let (tile, before) =
+                self.shared.edit(|state| Ok((state.layout(id)?.tile, room(state))))?;
+            let side = (before / 2).clamp(1, READ_TILES).isqrt();
+            let step = Extent { width: tile.width * side, height: tile.height * side, ..tile };
+            for index in region.in_tiles(step).positions() {
+                let part =
+                    Region::of_tile(index, step, Extent::from_axes(region.end())).intersect(region);
+                match self.read_part(id, level, part) {
+                    Err(Error::Budget { .. }) if room(&self.shared.state.lock()) < before => {
+                        continue 'again;
+                    }
+                    read => blit(1, part, &read?, region, &mut colors),
+                }
+            }
+            return Ok(colors);
         }
-        Ok(colors)
     }
 
     fn read_part(&mut self, id: TextureId, level: u32, region: Region) -> Result<Vec<[f32; 4]>> {

@@ -4,7 +4,8 @@ use std::fmt;
 
 /// A texture of one streamer. Kernels take it by value, as `miptail::TextureId`.
 ///
-/// It carries a generation, so the id of a removed texture never names a later one.
+/// It carries a generation, so the id of a removed texture never names a later one. In another
+/// streamer it can name any.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, bytemuck::Pod, bytemuck::Zeroable,
 )]

@@ -19,13 +19,13 @@ impl Lookup {
     /// At a level, which a trilinear sampler blends if it has a fraction.
     #[inline]
     pub const fn level([u, v]: [f32; 2], level: f32) -> Self {
-        Self::level_3d([u, v, 0.0], level)
+        Self::volume_level([u, v, 0.0], level)
     }
 
     /// By the change of `uv` from one pixel to the next, across and down.
     #[inline]
     pub const fn grad([u, v]: [f32; 2], ddx: [f32; 2], ddy: [f32; 2]) -> Self {
-        Self::grad_3d([u, v, 0.0], [ddx[0], ddx[1], 0.0], [ddy[0], ddy[1], 0.0])
+        Self::volume_grad([u, v, 0.0], [ddx[0], ddx[1], 0.0], [ddy[0], ddy[1], 0.0])
     }
 
     /// [`level`](Self::level), at `offset` texels from the corner of the texel `origin` of level 0.
@@ -45,13 +45,13 @@ impl Lookup {
 
     /// [`level`](Self::level), in a volume.
     #[inline]
-    pub const fn level_3d(position: [f32; 3], level: f32) -> Self {
+    pub const fn volume_level(position: [f32; 3], level: f32) -> Self {
         Self { position, origin: None, layer: 0, detail: Detail::Level(level) }
     }
 
     /// [`grad`](Self::grad), in a volume.
     #[inline]
-    pub const fn grad_3d(position: [f32; 3], ddx: [f32; 3], ddy: [f32; 3]) -> Self {
+    pub const fn volume_grad(position: [f32; 3], ddx: [f32; 3], ddy: [f32; 3]) -> Self {
         Self { position, origin: None, layer: 0, detail: Detail::Gradients(ddx, ddy) }
     }
 

@@ -77,9 +77,10 @@ impl Viewport {
             Some([_, rows]) => {
                 (Lookup::grad([u, rows as f32 - v], [du, 0.0], [0.0, dv]), [du, -dv])
             }
-            None if desc.shape == Shape::Volume => {
-                (Lookup::level_3d([u, v, (layer as f32 + 0.5) / sides[2] as f32], level), [du, dv])
-            }
+            None if desc.shape == Shape::Volume => (
+                Lookup::volume_level([u, v, (layer as f32 + 0.5) / sides[2] as f32], level),
+                [du, dv],
+            ),
             None => {
                 let (origin, offset) =
                     (start.map(|at| at as i32), start.map(|at| at.fract() as f32));

@@ -187,7 +187,7 @@ fn failures_are_one_line_and_leave_the_old_output() {
     std::fs::write(folder.join("text"), "no picture").unwrap();
 
     for (line, mention) in [
-        ("", "bake, info or extract"),
+        ("", "bake, info"),
         ("info absent.png", "absent.png"),
         ("info text", "text"),
         ("info short.tif", "truncated"),

@@ -47,6 +47,7 @@ fn the_current_context_and_its_settings_stay_as_they_were() {
             .unwrap();
         create(&mut own, 0, 0).result().unwrap();
         sys::cuStreamCreate(&mut raw, 1).result().unwrap();
+        sys::cuCtxPopCurrent_v2(&mut null_mut()).result().unwrap();
     }
     // SAFETY: the stream and its context are destroyed below, after the streamers.
     let foreign = unsafe { HostStream::from_raw(raw.cast()) };
@@ -126,4 +127,25 @@ fn waits<B: Rig<Backend = Cuda>>() -> Vec<&'static str> {
         has_given_up
     };
     steps.into_iter().filter(has_waited).map(|step| step.0).collect()
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_capture_is_refused_on_its_own_stream_and_unharmed_by_streaming_on_others() {
+    let (captured, source) = (stream(), square(2048, 0));
+    let mut own = Streamer::new(Cuda::atlas(&captured).unwrap(), config(16)).unwrap();
+    let mut other = Sparse::streamer(16);
+    let [own_id, id] =
+        [&mut own, &mut other].map(|streamer| streamer.add(source, Sampler::point()).unwrap());
+    captured.begin_capture(sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL).unwrap();
+    assert!(own.begin_frame(&captured).is_err() && own.sample(own_id, &[]).is_err());
+    other.request(id, 0, Region::new(0, 0, 1024, 1024)).unwrap();
+    assert_eq!(other.wait(crate::rig::FOREVER).unwrap(), miptail::Waited::Resident);
+    // SAFETY: writes one handle, of a graph that is then destroyed.
+    unsafe {
+        let mut graph = null_mut();
+        sys::cuStreamEndCapture(captured.cu_stream(), &mut graph).result().unwrap();
+        sys::cuGraphDestroy(graph).result().unwrap();
+    }
+    check(&mut own, own_id, source, Region::new(0, 0, 2, 2));
 }

@@ -182,8 +182,8 @@ pub struct Query {
 impl Query {
     pub fn lookup(&self) -> Lookup {
         let lookup = match self.has_gradients {
-            0 => Lookup::level_3d(self.position, self.level),
-            _ => Lookup::grad_3d(self.position, self.gradients[0], self.gradients[1]),
+            0 => Lookup::volume_level(self.position, self.level),
+            _ => Lookup::volume_grad(self.position, self.gradients[0], self.gradients[1]),
         };
         lookup.layer(self.layer)
     }

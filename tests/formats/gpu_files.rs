@@ -221,7 +221,7 @@ fn what_cannot_be_read_is_refused_by_name() {
 fn a_swizzle_is_followed_or_refused() {
     let swizzled = |swizzle: &str| {
         let two = |level, region| {
-            bytes(level, region).into_iter().flat_map(|byte| [byte, !byte]).collect()
+            bytes(level, region).into_iter().step_by(4).flat_map(|byte| [byte, !byte]).collect()
         };
         let mut file =
             Chain { extent: Extent::new(8, 8), is_volume: false, levels: 1, texels: two }
@@ -231,7 +231,7 @@ fn a_swizzle_is_followed_or_refused() {
         [file, words(&[16]), format!("KTXswizzle\0{swizzle}\0").into()].concat()
     };
     assert_level(&open(swizzled("rrrg")), 0, 1e-6, |at| {
-        let [value, ..] = grey(0, at);
+        let value = crate::unit(at, 0);
         [value, value, value, 1.0 - value]
     });
     assert!(refusal(swizzled("gr01")).contains("swizzle gr01"));

@@ -52,7 +52,7 @@ fn open(bytes: Vec<u8>) -> Source {
 }
 
 fn refusal(bytes: Vec<u8>) -> String {
-    open_with(&OpenOptions::new(), bytes).err().expect("it opened").to_string()
+    open_with(&OpenOptions::new(), bytes).expect_err("it opened").to_string()
 }
 
 fn streamer() -> Streamer<Cpu> {

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use miptail::{PixelSize, Shape, TileSource, UdimTile, Window};
+use miptail::{PixelSize, Shape, TileSource, UdimMember, Window};
 use serde_json::{Value, json};
 
 use crate::{Opened, Result};
@@ -13,7 +13,7 @@ pub fn run(opened: &Opened, is_json: bool) -> Result<()> {
         Opened::One(source) if is_json => writeln!(out, "{}", pretty(&as_json(&**source)))?,
         Opened::One(source) => write_text(out, &**source)?,
         Opened::Set(set) if is_json => {
-            let member = |([u, v], source): &UdimTile| json!({ "u": u, "v": v, "texture": as_json(&**source) });
+            let member = |([u, v], source): &UdimMember| json!({ "u": u, "v": v, "texture": as_json(&**source) });
             let members: Vec<_> = set.iter().map(member).collect();
             writeln!(out, "{}", pretty(&json!({ "members": members })))?;
         }

@@ -96,7 +96,7 @@ impl Reading {
 /// What a name on the command line stands for.
 enum Opened {
     One(Arc<dyn TileSource>),
-    Set(Vec<miptail::UdimTile>),
+    Set(Vec<miptail::UdimMember>),
 }
 
 impl Opened {

@@ -1,0 +1,143 @@
+"""`miptail view` in a real window, under Xvfb, with scripted input.
+
+usage: view.py PATH-OF-MIPTAIL [BACKEND [FOLDER-FOR-SCREENSHOTS]]
+
+Needs Xvfb and xdotool, and numpy.
+"""
+
+import os
+import struct
+import subprocess
+import sys
+import tempfile
+import time
+import unittest
+from pathlib import Path
+
+import numpy as np
+
+MIPTAIL = os.path.abspath(sys.argv[1])
+BACKEND = sys.argv[2] if sys.argv[2:] else "cpu"
+SHOTS = Path(sys.argv[3]).resolve() if sys.argv[3:] else None
+EARTH = Path(__file__).resolve().parent.parent / "assets/bmng.jpg"
+WIDTH, HEIGHT, BACKGROUND = 1200, 750, 48
+# Only a hang takes this long.
+FOREVER = 120
+
+
+def write_ppm(path, pixels):
+    height, width, _ = pixels.shape
+    Path(path).write_bytes(b"P6 %d %d 255\n" % (width, height) + pixels.astype(np.uint8).tobytes())
+
+
+class View(unittest.TestCase):
+    def setUp(self):
+        self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
+        screen = ["-screen", "0", f"{WIDTH}x{HEIGHT}x24", "-fbdir", self.folder]
+        server = self.start(["Xvfb", "-displayfd", "1", "-nolisten", "tcp", "-nocursor", "-wr", *screen])
+        os.environ["DISPLAY"] = ":" + server.stdout.readline().strip()
+        # No pixel of it is dark, and each tells where it is.
+        y, x = np.mgrid[:2250, :4800]
+        self.picture = np.dstack([64 + x // 26, 64 + y // 12, 64 + (x * 7 + y * 13) % 191])
+
+    def start(self, command):
+        process = self.enterContext(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
+        self.addCleanup(process.terminate)
+        return process
+
+    def until(self, holds):
+        deadline = time.monotonic() + FOREVER
+        while not holds():
+            self.assertIsNone(self.viewer.poll())
+            self.assertLess(time.monotonic(), deadline, self.title())
+            time.sleep(0.02)
+
+    def xdotool(self, line):
+        return subprocess.run(["xdotool", *line.split()], capture_output=True, text=True, check=False).stdout.strip()
+
+    def title(self):
+        return self.xdotool(f"search --onlyvisible --name {BACKEND} getwindowname")
+
+    def open(self, path, *options):
+        self.viewer = self.start([MIPTAIL, "view", path, "--backend", BACKEND, *options])
+        self.until(self.title)
+        self.xdotool(f"search --onlyvisible --name {BACKEND} windowfocus --sync")
+
+    def screen(self):
+        dump = (self.folder / "Xvfb_screen0").read_bytes()
+        start = struct.unpack(">I", dump[:4])[0] + 12 * struct.unpack(">I", dump[76:80])[0]
+        return np.frombuffer(dump, np.uint8, offset=start).reshape(HEIGHT, WIDTH, 4)[..., 2::-1].astype(int)
+
+    def settle(self, line, title, holds=lambda screen: True):
+        """Sends input, and waits until the picture is exact. No frame on the way may have a black pixel."""
+        self.xdotool(line)
+
+        def has_settled():
+            now, screen = self.title(), self.screen()
+            self.assertGreater(screen.max(axis=2).min(), 0)
+            return now.endswith(f"{title}, {BACKEND}") and holds(screen)
+
+        self.until(has_settled)
+        return self.screen()
+
+    def shows(self, left, top):
+        return lambda screen: np.abs(screen - self.picture[top:, left:][:HEIGHT, :WIDTH]).max() <= 1
+
+    def cpu_times(self):
+        tasks = Path(f"/proc/{self.viewer.pid}/task").iterdir()
+        ours = [task for task in tasks if (task / "comm").read_text().startswith("miptail")]
+        return [(task / "stat").read_text().split()[13:15] for task in sorted(ours)]
+
+    def test_it_pans_zooms_and_sleeps(self):
+        write_ppm(self.folder / "a.ppm", self.picture)
+        subprocess.run([MIPTAIL, "bake", "a.ppm", "a.tif"], cwd=self.folder, check=True)
+        self.open(self.folder / "a.tif", "--budget-mib", "16")
+        fitted = self.settle("mousemove 300 300", "25%", lambda screen: screen[0, 0, 0] == BACKGROUND)
+        self.assertLessEqual(np.abs(fitted[94:656, :, :2] - self.picture[2::4, 2::4, :2][:562]).max(), 2)
+
+        # The texel under the cursor, 1200,825, stays there.
+        self.settle("key 1", "100%", self.shows(900, 525))
+        self.settle("mousedown 1 mousemove 200 350 mouseup 1", "100%", self.shows(1000, 475))
+        self.settle("key Right key Down", "100%", self.shows(1188, 663))
+        zoomed = self.settle("click 4 click 4 key p", "200%", lambda screen: (screen[::2] == screen[1::2]).all())
+        self.assertTrue((zoomed[350, 200] == self.picture[1013, 1388]).all())
+        plain = self.settle("key p key f", "25%", lambda screen: (screen == fitted).all())
+        dark = self.settle("key bracketleft key bracketleft", "exposure -1")
+        self.assertAlmostEqual(dark[94:656].mean() / plain[94:656].mean(), 0.5 ** (1 / 2.2), delta=0.02)
+
+        tinted = self.settle("key 0 key r", "25%", lambda screen: (screen != plain).any(axis=2).mean() > 0.7)
+        self.assertGreater((tinted - plain)[..., 2].mean(), 10)  # Level 2 is blue.
+        self.settle("key r key s", "25%", lambda screen: 0.005 < (screen != plain).any(axis=2).mean() < 0.3)
+
+        def is_asleep():
+            before = self.cpu_times()
+            time.sleep(1.5)
+            return self.cpu_times() == before
+
+        self.until(is_asleep)
+        self.xdotool("key q")
+        self.assertEqual(self.viewer.wait(FOREVER), 0)
+
+    def test_a_udim_set_is_a_mosaic(self):
+        write_ppm(self.folder / "a.1001.ppm", np.full((64, 64, 3), [200, 9, 9]))
+        write_ppm(self.folder / "a.1012.ppm", np.full((375, 600, 3), [9, 9, 200]))
+        self.open(self.folder / "a.<UDIM>.ppm")
+        expected = [[[188, 188, 188], [9, 9, 200]], [[200, 9, 9], [188, 188, 188]]]
+        self.settle("key f", "100%", lambda screen: screen[100::400, 100::700].tolist() == expected)
+
+    def test_it_sharpens_a_picture_that_has_no_levels(self):
+        self.open(EARTH)
+        plain = self.settle("mousemove 715 300 key 1", "100%")
+        self.assertGreater(plain.std(), 30)
+        self.settle("key minus key r key s", "71%", lambda screen: screen[9:24, 9:300].mean() < 110)
+        if SHOTS:
+            time.sleep(1)
+            write_ppm(SHOTS / f"view-{BACKEND}.ppm", self.screen())
+
+    def test_without_a_display_it_points_to_extract(self):
+        done = subprocess.run([MIPTAIL, "view", EARTH], env={}, capture_output=True, text=True, check=False)
+        self.assertEqual((done.returncode, done.stderr.count("\n")), (1, 1))
+        self.assertIn("miptail extract", done.stderr)
+
+
+unittest.main(argv=sys.argv[:1])
