@@ -58,10 +58,14 @@ def main(folder: Path, runs: int) -> None:
         for command, output in [(vips, theirs), ([miptail, "bake", picture, str(ours)], ours)]:
             command += ["--compression", method]
             seconds, peak, size = min(measure(command, output) for _ in range(runs))
-            print(f"PNG to {method:8}{output.stem:10}{seconds:6.2f} s {peak:4.0f} MiB {size:6.1f} MB")
+            print(
+                f"PNG to {method:8}{output.stem:10}{seconds:6.2f} s {peak:4.0f} MiB {size:6.1f} MB"
+            )
     read = ["cargo", "bench", "--quiet", "--bench", "read_level", "--", str(theirs)]
     rate = float(subprocess.run(read, cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout)
-    print(f"read JPEG      OpenSlide {max(openslide_rate(theirs) for _ in range(runs)):6.0f} Mtexel/s")
+    print(
+        f"read JPEG      OpenSlide {max(openslide_rate(theirs) for _ in range(runs)):6.0f} Mtexel/s"
+    )
     print(f"read JPEG      miptail   {rate:6.0f} Mtexel/s")
 
 

@@ -98,11 +98,17 @@ class Interop(unittest.TestCase):
                 self.assertEqual(stored_levels("a.tx"), 11)
                 for level in [0, 3]:
                     kind = "-d float" if "half" in options else ""
-                    run(f"oiiotool a.tx --selectmip {level} {kind} --planarconfig contig -o theirs.tif")
+                    run(
+                        f"oiiotool a.tx --selectmip {level} {kind} --planarconfig contig -o theirs.tif"
+                    )
                     self.assert_near(ours("a.tx", level), tifffile.imread("theirs.tif"), mean)
 
     def test_jpeg_2000_with_alpha_or_16_bits_and_rendermans_textures_keep_their_colours(self):
-        tifffile.imwrite("rgba.tif", np.dstack([self.picture, self.picture[..., 2]])[:200, :300], extrasamples=[2])
+        tifffile.imwrite(
+            "rgba.tif",
+            np.dstack([self.picture, self.picture[..., 2]])[:200, :300],
+            extrasamples=[2],
+        )
         tifffile.imwrite("deep.tif", self.picture[:200, :300].astype(np.uint16) * 257)
         for name in ["rgba.tif", "deep.tif"]:
             run(f"vips tiffsave {name} a.tif --tile --compression jp2k --lossless")
@@ -111,7 +117,13 @@ class Interop(unittest.TestCase):
         self.assert_near(255 * ours("a.tx"), self.picture[:200, :300], 0.01)
 
     def test_bake_keeps_the_profile_and_the_size_of_a_texel(self):
-        tifffile.imwrite("a.tif", self.picture, resolution=(40000, 20000), resolutionunit=3, iccprofile=b"profile")
+        tifffile.imwrite(
+            "a.tif",
+            self.picture,
+            resolution=(40000, 20000),
+            resolutionunit=3,
+            iccprofile=b"profile",
+        )
         run("miptail bake a.tif b.tif")
         with tifffile.TiffFile("b.tif") as baked:
             self.assertEqual(baked.pages[0].iccprofile, b"profile")
