@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use fastrand::Rng;
 
 use super::*;
-use crate::backend::Array;
+use crate::backend::{Array, Connect, Costs};
 use crate::loader::{Decoded, Staging};
 use crate::residency::Feedback;
 use crate::texture::{Layout, Run, Slab, Tail};
@@ -329,4 +329,32 @@ fn faults_have_their_stated_outcomes_on_a_gpu() {
     let stream = crate::cuda::open(0).unwrap().default_stream();
     faults_have_their_stated_outcomes(|| Cuda::sparse(&stream).unwrap());
     faults_have_their_stated_outcomes(|| Cuda::atlas(&stream).unwrap());
+}
+
+/// Asks the driver to pin more memory than any host can address.
+struct Greedy(Cuda);
+
+impl Backend for Greedy {}
+
+impl Connect for Greedy {
+    type Front = <Cuda as Connect>::Front;
+
+    fn costs(&self, hints: Hints) -> Result<Costs> {
+        self.0.costs(hints)
+    }
+
+    fn connect(self, setup: Setup) -> Result<Connection<Self::Front>> {
+        self.0.connect(Setup { staging_budget: 1 << 60, ..setup })
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_lack_of_pinned_memory_is_an_error_that_harms_no_later_streamer() {
+    let stream = crate::cuda::open(0).unwrap().default_stream();
+    let error = Streamer::new(Greedy(Cuda::atlas(&stream).unwrap()), Config::default()).err();
+    assert!(matches!(error, Some(Error::Driver { call: "cuMemHostAlloc", .. })), "{error:?}");
+    let mut streamer = Streamer::new(Cuda::atlas(&stream).unwrap(), Config::default()).unwrap();
+    let id = streamer.add(marked(1), Sampler::point()).unwrap();
+    read_band(&mut streamer, id, 0).unwrap();
 }

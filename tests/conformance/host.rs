@@ -78,8 +78,10 @@ fn the_current_context_and_its_settings_stay_as_they_were() {
 #[test]
 #[ignore = "needs a GPU"]
 fn streaming_does_not_wait_for_the_hosts_other_kernels() {
-    let waits = [waits::<Sparse>(), waits::<Atlas>()];
-    assert!(waits.iter().all(Vec::is_empty), "{waits:?}");
+    // The driver itself waits for the device when an array is freed.
+    for (waits, frees) in [(waits::<Sparse>(), "replacing"), (waits::<Atlas>(), "shrinking")] {
+        assert!(waits.iter().all(|step| *step == frees), "{waits:?}");
+    }
 }
 
 type Step<'a> = &'a dyn Fn(&mut Streamer<Cuda>);

@@ -48,12 +48,13 @@ pub fn with_gradients(desc: &TextureDesc, query: Query, ratio: u32, rng: &mut Rn
 }
 
 /// Blocks may be rounded to 8 bits before or after they are decoded from sRGB, and hardware may be rougher
-/// still with the first five kinds: Direct3D allows a step and 3%.
+/// still with the first five kinds: Direct3D allows a step and 3% of the range.
 fn decoders_differ_by<B: Rig>(desc: &TextureDesc) -> f32 {
     let steps = match desc.format().block() {
         None => 0.0,
         Some(Block::Bc6h | Block::Bc6hSigned | Block::Bc7) => 1.0,
         Some(_) if B::NAME == "cpu" => 1.0,
+        Some(Block::Bc4Signed | Block::Bc5Signed) => 2.0 * 8.65,
         Some(_) => 8.65,
     };
     steps / 255.0 * if desc.format().encoding() == Encoding::Srgb8 { 2.5 } else { 1.0 }

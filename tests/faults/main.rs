@@ -2,6 +2,7 @@
 //! states each outcome.
 
 mod baking;
+mod events;
 mod files;
 mod sources;
 

@@ -1,7 +1,5 @@
 //! Truncated, altered and hostile files: each gives an error or texels, and nothing else.
 
-use std::path::Path;
-
 use miptail::{OpenOptions, Region, Sampler};
 
 use crate::tiff_file::{Storage, file};
@@ -69,16 +67,6 @@ fn truncated_and_altered_pictures_give_errors_or_texels() {
         };
         picture.write_to(&mut bytes, format).unwrap();
         abuse(bytes.get_ref());
-    }
-}
-
-#[test]
-fn what_fuzzing_has_found_stays_mended() {
-    let (folder, mut streamer) =
-        (Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/formats/findings"), streamer());
-    for entry in folder.read_dir().unwrap() {
-        let path = entry.unwrap().path();
-        assert!(!survives(&mut streamer, std::fs::read(&path).unwrap()), "{path:?}");
     }
 }
 

@@ -157,7 +157,7 @@ impl<B: Backend> App<B> {
             {
                 match event.logical_key.as_ref() {
                     Key::Character("q") | Key::Named(NamedKey::Escape) => events.exit(),
-                    key => self.viewer.press(key, self.cursor)?,
+                    key => self.viewer.press(key, self.cursor),
                 }
                 self.redraw();
             }

@@ -32,6 +32,7 @@ pub struct Viewer<B: Backend> {
     layers: u32,
     exposure: f32,
     is_sharp: bool,
+    is_filtered: bool,
     shows_residency: bool,
     shows_stats: bool,
     shows_keys: bool,
@@ -58,6 +59,7 @@ impl<B: Backend> Viewer<B> {
             layers: size.depth,
             exposure: 0.0,
             is_sharp: false,
+            is_filtered: true,
             shows_residency: false,
             shows_stats: false,
             shows_keys: false,
@@ -67,7 +69,7 @@ impl<B: Backend> Viewer<B> {
     }
 
     /// `cursor` is where zooming is about.
-    pub fn press(&mut self, key: Key<&str>, cursor: [f64; 2]) -> miptail::Result<()> {
+    pub fn press(&mut self, key: Key<&str>, cursor: [f64; 2]) {
         let (camera, step) = (self.camera, (self.camera.window[1] / 4.0).round());
         match key {
             Key::Character("f") => self.camera = camera.fitted(),
@@ -88,14 +90,9 @@ impl<B: Backend> Viewer<B> {
             Key::Character("r") => self.shows_residency ^= true,
             Key::Character("s") => self.shows_stats ^= true,
             Key::Character("h" | "?") => self.shows_keys ^= true,
-            Key::Character("p") => {
-                self.is_sharp ^= true;
-                let sampler = if self.is_sharp { Sampler::point() } else { Sampler::trilinear() };
-                self.streamer.set_sampler(self.id, sampler)?;
-            }
+            Key::Character("p") => self.is_sharp ^= true,
             _ => {}
         }
-        Ok(())
     }
 
     /// Fills `pixels`, and returns the window's title.
@@ -103,6 +100,12 @@ impl<B: Backend> Viewer<B> {
         let (camera, [width, height]) = (self.camera, self.camera.window.map(|side| side as u32));
         if std::mem::replace(&mut self.drawn, camera).is_far_from(&camera) {
             self.streamer.drop_misses()?;
+        }
+        // At 1:1, the rounding of a float coordinate would let a filter mix in a 256th of a neighbour.
+        let is_filtered = !self.is_sharp && camera.scale != 1.0;
+        if std::mem::replace(&mut self.is_filtered, is_filtered) != is_filtered {
+            let sampler = if is_filtered { Sampler::trilinear() } else { Sampler::point() };
+            self.streamer.set_sampler(self.id, sampler)?;
         }
         let view = Viewport::new(width, height)
             .at(camera.corner, camera.scale)
