@@ -141,8 +141,8 @@ typedef struct miptail_desc {
     uint32_t shape;
     // A MIPTAIL_ALPHA_.
     uint32_t alpha;
-    // As `miptail info` names it: "grey", "grey-alpha", "rg" or "rgba", and then "8", "8-srgb", "16",
-    // "16f" or "32f". Or "bc1" to "bc7-srgb".
+    // As `miptail info` names it: "grey", "grey-alpha", "rg" or "rgba", and then "8", "16", "16f" or
+    // "32f", or but for "rg", "8-srgb". Or "bc1" to "bc7-srgb".
     char format[24];
     // How many levels it stores, of max(1, size >> level). 0 means 1. The rest are made.
     uint32_t levels;
@@ -238,6 +238,9 @@ typedef struct miptail_stats {
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
+
+// The library's version, such as "0.1.0".
+const char *miptail_version(void);
 
 // The text of this thread's last failure, good until its next. Never null.
 const char *miptail_last_error(void);
@@ -336,6 +339,13 @@ miptail_status miptail_add_udim(struct miptail_streamer *streamer,
                                 const char *hints,
                                 miptail_texture *texture);
 
+// The member of a UDIM set at `u`, `v`, from 0. Replacing, invalidating, requesting and reading take members.
+miptail_status miptail_get_member(struct miptail_streamer *streamer,
+                                  miptail_texture set,
+                                  uint32_t u,
+                                  uint32_t v,
+                                  miptail_texture *member);
+
 // Gives a texture another source. It keeps its id and sampler.
 miptail_status miptail_replace(struct miptail_streamer *streamer,
                                miptail_texture texture,
@@ -372,7 +382,7 @@ miptail_status miptail_drop_misses(struct miptail_streamer *streamer);
 miptail_status miptail_wait(struct miptail_streamer *streamer, uint64_t milliseconds, uint32_t *waited);
 
 // Has `wake` called when another frame would show more than the last. It should only signal, and
-// `user` must last until the streamer is freed.
+// `user` must last until the streamer is freed. Null stops the calls.
 miptail_status miptail_set_waker(struct miptail_streamer *streamer, miptail_notify_fn wake, void *user);
 
 miptail_status miptail_set_device_budget(struct miptail_streamer *streamer, uint64_t bytes);

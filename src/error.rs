@@ -62,15 +62,17 @@ pub enum Error {
         /// The bytes that it could have had.
         available: u64,
     },
-    /// The texture was removed, or was never added.
-    #[error("{0} is not in this streamer")]
+    /// The texture was removed or never added, or the id is a UDIM set's where a member's is needed.
+    #[error("{0} is not in this streamer, or is a UDIM set where a member is needed")]
     UnknownTexture(TextureId),
     /// Part of a texture could not be loaded. Samples there come from a coarser level.
-    #[error("level {level}, texels {region}: {cause}")]
+    #[error("{}level {level}, texels {region}: {cause}", culprit(*texture, name, cause))]
     #[non_exhaustive]
     Load {
         /// The texture.
         texture: TextureId,
+        /// Its name, or nothing.
+        name: String,
         /// The level that was being read.
         level: u32,
         /// The texels that were being read.
@@ -104,6 +106,15 @@ impl Error {
         // Decoders' messages can span lines and quote the file's own bytes.
         let reason = reason.to_string().trim().replace('\n', " ");
         Self::File { path: path.into(), reason: Printable(&reason).to_string() }
+    }
+}
+
+/// Names the texture of a failed load, unless the cause names its file.
+fn culprit(texture: TextureId, name: &str, cause: &Error) -> String {
+    match cause {
+        Error::Io { .. } | Error::File { .. } => String::new(),
+        _ if name.is_empty() => format!("{texture}, "),
+        _ => format!("{}, ", Printable(name)),
     }
 }
 

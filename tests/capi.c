@@ -103,6 +103,23 @@ static void files_and_memory_read_back(const char* picture) {
     CHECK(color[0] == 3);
 }
 
+static void a_udim_set_has_members(void) {
+    FILE* file = fopen("target/capi.1012.pgm", "w");
+    CHECK(file && fputs("P2 1 1 255 255 ", file) >= 0 && fclose(file) == 0);
+    miptail_texture set, member;
+    float color[4];
+    OK(miptail_set_waker(streamer, NULL, NULL));
+    const int before = wakes;
+    OK(miptail_add_udim(streamer, "target/capi.<UDIM>.pgm", NULL, NULL, NULL, &set));
+    OK(miptail_set_name(streamer, set, "skin"));
+    FAILS(miptail_get_member(streamer, set, 0, 0, &member), MIPTAIL_INVALID, "0,0");
+    OK(miptail_get_member(streamer, set, 1, 1, &member));
+    OK(miptail_read(streamer, member, 0, (miptail_region){.width = 1, .height = 1}, color, 4));
+    // A call may have been on its way.
+    CHECK(color[0] == 1 && wakes <= before + 1 && strchr(miptail_version(), '.'));
+    OK(miptail_remove(streamer, set));
+}
+
 static void mistakes_are_statuses_with_a_text(miptail_desc desc) {
     miptail_source* source;
     miptail_streamer* other;
@@ -150,6 +167,7 @@ int main(int argc, char** argv) {
     miptail_source_free(source);
     CHECK(releases == 0);
     files_and_memory_read_back(argv[1]);
+    a_udim_set_has_members();
     mistakes_are_statuses_with_a_text(desc);
     miptail_streamer_free(streamer);
     CHECK(releases == 1);

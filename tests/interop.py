@@ -48,7 +48,7 @@ class Interop(unittest.TestCase):
         self.assertLessEqual(np.abs(one.astype(float) - other).mean(), mean)
 
     def test_libvips_openslide_and_tifffile_read_what_bake_writes(self):
-        # OpenSlide 3.4 leaves holes in levels that are not whole fractions, whoever wrote them.
+        # OpenSlide 3.4 leaves holes in uneven levels and in those lower than a tile, vips's too.
         self.picture = self.picture[:896, :1300].copy()
         imagecodecs.imwrite("in.png", self.picture, level=1)
         for method in ["none", "deflate", "zstd", "jpeg", "jpeg --quality 95"]:
@@ -56,7 +56,7 @@ class Interop(unittest.TestCase):
                 run(f"miptail bake in.png a.tif --compression {method}")
                 is_lossy = method.startswith("jpeg")
                 self.assert_near(ours("a.tif"), self.picture, 3 * is_lossy)
-                for level in [0, 2]:
+                for level in [0, 1]:
                     expected = ours("a.tif", level)
                     height, width, _ = expected.shape
                     run(f"vips tiffload a.tif vips.png[compression=0] --page {level}")

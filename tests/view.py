@@ -33,7 +33,7 @@ def write_ppm(path, pixels):
 class View(unittest.TestCase):
     def setUp(self):
         self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
-        screen = ["-screen", "0", f"{WIDTH}x{HEIGHT}x24", "-fbdir", self.folder]
+        screen = ["-noreset", "-screen", "0", f"{WIDTH}x{HEIGHT}x24", "-fbdir", self.folder]
         server = self.start(
             ["Xvfb", "-displayfd", "1", "-nolisten", "tcp", "-nocursor", "-wr", *screen]
         )
@@ -110,7 +110,11 @@ class View(unittest.TestCase):
         # The texel under the cursor, 1200,825, stays there.
         self.settle("key 1", "100%", self.shows(900, 525))
         self.settle("mousedown 1 mousemove 200 350 mouseup 1", "100%", self.shows(1000, 475))
-        self.settle("key Right key Down", "100%", self.shows(1188, 663))
+        self.settle(
+            "key minus key minus key plus key plus key Right key Down",
+            "100%",
+            self.shows(1188, 663),
+        )
         # A scripted turn of the wheel counts twice.
         zoomed = self.settle(
             "click 4 key p", "200%", lambda screen: (screen[::2] == screen[1::2]).all()

@@ -66,6 +66,7 @@ fn swirl(rng: &mut fastrand::Rng) -> impl TileSource + use<> {
 pub fn add(streamer: &mut Streamer<Cuda>, map: &[UdimMember]) -> Result<(TextureId, Vec<Marble>)> {
     let sea = Sampler::trilinear().fallback([0.002, 0.006, 0.03, 1.0]);
     let map = streamer.add_udim(map.to_vec(), sea, Hints::empty())?;
+    streamer.set_name(map, "map")?;
     let (mut rng, mut marbles) = (fastrand::Rng::with_seed(7), Vec::<Marble>::new());
     while marbles.len() < MARBLES {
         let radius =

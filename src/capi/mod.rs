@@ -40,6 +40,12 @@ thread_local! {
     static LAST_ERROR: RefCell<CString> = RefCell::default();
 }
 
+/// The library's version, such as "0.1.0".
+#[unsafe(no_mangle)]
+pub extern "C" fn miptail_version() -> *const c_char {
+    concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()
+}
+
 /// The text of this thread's last failure, good until its next. Never null.
 #[unsafe(no_mangle)]
 pub extern "C" fn miptail_last_error() -> *const c_char {

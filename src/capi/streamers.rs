@@ -133,6 +133,25 @@ pub unsafe extern "C" fn miptail_add_udim(
     })
 }
 
+/// The member of a UDIM set at `u`, `v`, from 0. Replacing, invalidating, requesting and reading take members.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn miptail_get_member(
+    streamer: Option<&mut miptail_streamer>,
+    set: miptail_texture,
+    u: u32,
+    v: u32,
+    member: *mut miptail_texture,
+) -> miptail_status {
+    guard(|| {
+        // SAFETY: the header's contract.
+        let out = unsafe { Out::new(member, "member") }?;
+        let members = on!(streamer, streamer.members(TextureId::from_bits(set)))?;
+        let found = members.iter().find(|member| member.0 == [u, v]);
+        let hole = || crate::Error::Invalid(format!("the set has no member at {u},{v}"));
+        found.map(|member| out.set(member.1.to_bits())).ok_or_else(hole)
+    })
+}
+
 /// Gives a texture another source. It keeps its id and sampler.
 #[unsafe(no_mangle)]
 pub extern "C" fn miptail_replace(
@@ -242,7 +261,7 @@ pub unsafe extern "C" fn miptail_wait(
 }
 
 /// Has `wake` called when another frame would show more than the last. It should only signal, and
-/// `user` must last until the streamer is freed.
+/// `user` must last until the streamer is freed. Null stops the calls.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn miptail_set_waker(
     streamer: Option<&mut miptail_streamer>,
@@ -250,9 +269,9 @@ pub unsafe extern "C" fn miptail_set_waker(
     user: *mut c_void,
 ) -> miptail_status {
     guard(|| {
-        let (wake, user) = (given(wake, "wake")?, User(user));
+        let user = User(user);
         // SAFETY: the caller's function, with its own pointer.
-        let wake = move || unsafe { wake(user.get()) };
+        let wake = move || wake.map_or((), |wake| unsafe { wake(user.get()) });
         on!(streamer, streamer.set_waker(wake));
         Ok(())
     })

@@ -74,8 +74,8 @@ pub struct miptail_desc {
     pub shape: u32,
     /// A MIPTAIL_ALPHA_.
     pub alpha: u32,
-    /// As `miptail info` names it: "grey", "grey-alpha", "rg" or "rgba", and then "8", "8-srgb", "16",
-    /// "16f" or "32f". Or "bc1" to "bc7-srgb".
+    /// As `miptail info` names it: "grey", "grey-alpha", "rg" or "rgba", and then "8", "16", "16f" or
+    /// "32f", or but for "rg", "8-srgb". Or "bc1" to "bc7-srgb".
     pub format: [c_char; 24],
     /// How many levels it stores, of max(1, size >> level). 0 means 1. The rest are made.
     pub levels: u32,

@@ -45,7 +45,7 @@ static __device__ __noinline__ Sample look_up(const Textures textures, TextureId
         c = l.has_gradients ? sample_volume_grad(textures, id, l.position, l.ddx, l.ddy, &exact)
                             : sample_volume_level(textures, id, l.position, l.level, &exact);
     }
-        return {{c.x, c.y, c.z, c.w}, exact};
+    return {{c.x, c.y, c.z, c.w}, exact};
 }
 
 extern "C" __global__ void sample_lookups(Textures textures, TextureId id, const Lookup* lookups, Sample* samples,

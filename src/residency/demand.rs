@@ -49,6 +49,7 @@ impl Residency {
         }
         let (mut missed, mut newly_needed, mut last_tail) =
             (Vec::with_capacity(reports.len()), Vec::new(), None);
+        let mut is_new_view = false;
         for report in reports {
             let (named, why) = (report.tile(), report.why());
             let Some(texture) = self.texture_mut(named.slot()) else { continue };
@@ -68,6 +69,10 @@ impl Residency {
                 self.report(tail, Why::Asked, now, &mut missed);
             }
             if tile != tail {
+                is_new_view = is_new_view
+                    || why == Why::Asked
+                        && self.entry(tile).is_none()
+                        && !self.contested.contains_key(&tile);
                 self.report(tile, why, now, &mut missed);
             }
             if reads_ahead
@@ -79,6 +84,10 @@ impl Residency {
                 *last = frame;
                 newly_needed.extend((*since == frame).then_some(tile));
             }
+        }
+        if is_new_view {
+            // A displaced tile that is yet to be missed would be taken for another new view.
+            self.contested.retain(|_, missed_in| *missed_in > frame);
         }
         let mut ahead = self.predict(&newly_needed, now);
         if !(missed.is_empty() && ahead.is_empty()) {
@@ -123,7 +132,6 @@ impl Residency {
             first_asked: now.as_micros() as u64,
             for_host: false,
             is_requested: false,
-
             is_predicted: false,
             pins: 0,
             failures: 0,

@@ -16,7 +16,7 @@ const LONG_IDLE: u64 = 64;
 pub(super) enum Claim {
     Nothing,
     /// Tiles in use on finer levels than this, which then fall back on it.
-    FinerThan(u32),
+    FinerThan(Tile),
     /// Any tile that is not pinned, and has had its frame.
     Anything,
     /// Any tile that is not pinned.
@@ -66,16 +66,17 @@ impl Residency {
         let candidates = self.recency.oldest_by_level(&Class::ALL).filter(has_had_its_frame);
         let (_, victim) = match claim {
             Claim::Nothing => None,
-            Claim::FinerThan(level) => candidates
+            Claim::FinerThan(coarse) => candidates
                 .min_by_key(|(_, tile)| tile.level())
-                .filter(|(_, tile)| tile.level() < level),
+                .filter(|(_, tile)| tile.level() < coarse.level()),
             Claim::Anything | Claim::Everything => {
                 candidates.min_by_key(|&(frame, _)| frame).or_else(|| {
                     self.recency.oldest_tail().filter(|&(frame, _)| frame < self.unused_before)
                 })
             }
         }?;
-        if matches!(claim, Claim::FinerThan(_)) {
+        if let Claim::FinerThan(coarse) = claim {
+            self.contested.extend([(coarse, 0), (victim, self.begun + 1)]);
             self.short = Some(self.completed);
         }
         Some(victim)

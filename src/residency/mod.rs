@@ -182,6 +182,9 @@ pub(crate) struct Residency {
     missed: Option<u64>,
     short: Option<u64>,
     failed: Option<u64>,
+    /// The tiles that have displaced one in use, or been displaced, since the view last changed. Each has
+    /// the first frame to miss it as a result, or 0.
+    contested: FxHashMap<Tile, u64>,
     totals: Counts,
     changes: Vec<Change>,
 }

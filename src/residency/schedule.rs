@@ -186,15 +186,15 @@ impl Residency {
     fn claim(&self, tile: Tile) -> Claim {
         let Some(entry) = self.entry(tile) else { return Claim::Nothing };
         let is_current = entry.asked == self.completed;
-        // A tile that was just evicted displaces no other, or they would take turns for ever.
+        // Once for each view, or tiles would take turns for ever.
         let may_displace = !self.is_offline
             && self.unused_before == self.completed
-            && !self.recency.is_ghost(tile);
+            && !self.contested.contains_key(&tile);
         match () {
             () if entry.pins > 0 => Claim::Everything,
             () if entry.for_host => Claim::Anything,
             () if entry.is_predicted && entry.why == Why::Ancestor => Claim::Nothing,
-            () if is_current && (tile.is_tail() || may_displace) => Claim::FinerThan(tile.level()),
+            () if is_current && (tile.is_tail() || may_displace) => Claim::FinerThan(tile),
             () => Claim::Nothing,
         }
     }

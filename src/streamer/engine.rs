@@ -103,10 +103,11 @@ impl Engine {
     }
 
     fn wake_host(&mut self) {
-        if std::mem::replace(&mut self.woken, self.outdated) != self.outdated {
-            let waker = self.shared.host_waker.lock().clone();
+        let waker = (self.woken != self.outdated).then(|| self.shared.host_waker.lock().clone());
+        if let Some(wake) = waker.flatten() {
+            self.woken = self.outdated;
             // One that panics has not done its job, which is no reason to stop ours.
-            let _ = waker.map(|wake| catch_unwind(AssertUnwindSafe(move || wake())));
+            let _ = catch_unwind(AssertUnwindSafe(move || wake()));
         }
     }
 
@@ -129,7 +130,8 @@ impl Engine {
             has_worked && self.filling.is_empty() || before != state.residency.progress(),
         );
         let begun = shared.table.lock().begun();
-        if state.errors.len() > errors
+        if std::mem::take(&mut state.is_edited)
+            || state.errors.len() > errors
             || state.residency.completed() == begun && state.residency.awaits_full_report()
         {
             self.outdated = Some(begun);

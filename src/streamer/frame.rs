@@ -52,7 +52,7 @@ impl<B: Backend> Streamer<B> {
     }
 
     /// Runs one frame that makes these lookups, on the GPU or on all cores, and waits for its
-    /// results. It does not wait for the tiles that it misses.
+    /// results. It does not wait for the tiles that it misses. As in a kernel, an unknown id gives transparent black.
     pub fn sample(&mut self, id: TextureId, lookups: &[Lookup]) -> Result<Vec<Sample>> {
         self.own_frame(
             |front| if lookups.is_empty() { Ok(Vec::new()) } else { front.sample(id, lookups) },
@@ -60,7 +60,8 @@ impl<B: Backend> Streamer<B> {
     }
 
     /// Likewise runs one frame that draws a view of a texture, row by row, as opaque sRGB red, green,
-    /// blue and alpha. Returns whether all of it was exact.
+    /// blue and alpha. Returns whether all of it was exact. A view that is over the budget, or has a failed
+    /// tile, never will be: [`wait`](Self::wait) tells those from one that is loading.
     ///
     /// ```
     /// use miptail::{Config, Cpu, Sampler, Streamer, Viewport};
@@ -71,15 +72,18 @@ impl<B: Backend> Streamer<B> {
     /// streamer.set_waker(move || wake.send(()).unwrap_or_default());
     ///
     /// let (view, mut pixels) = (Viewport::new(320, 200).at([5e5, 5e5], 4.0), vec![[0; 4]; 320 * 200]);
-    /// while !streamer.draw(map, &view, &mut pixels)? {
-    ///     // Show the coarser picture, and sleep until there is a better one.
-    ///     woken.recv().unwrap();
-    /// }
+    /// let is_exact = streamer.draw(map, &view, &mut pixels)?;
+    /// assert!(!is_exact);
+    /// // Show what there is, and sleep until there is input or a better picture.
+    /// woken.recv().unwrap();
+    /// streamer.draw(map, &view, &mut pixels)?;
     /// # miptail::Result::<()>::Ok(())
     /// ```
     pub fn draw(&mut self, id: TextureId, view: &Viewport, pixels: &mut [[u8; 4]]) -> Result<bool> {
         let raster = match self.mosaic(id) {
-            Some((desc, grid)) => view.raster(&desc, Some(grid), pixels.len()),
+            Some((desc, grid)) => self
+                .check_alpha(id, desc.alpha)
+                .and_then(|()| view.raster(&desc, Some(grid), pixels.len())),
             None => view.raster(&self.desc(id)?, None, pixels.len()),
         }?;
         self.own_frame(

@@ -136,13 +136,14 @@ impl<B: Backend> Streamer<B> {
         self.front.name()
     }
 
-    /// Has `wake` called when another frame would show more than the last one, or there is an error
-    /// to take. So a viewer can sleep until then.
+    /// Has `wake` called when another frame would show more than the last one, a texture has been
+    /// changed, or there is an error to take. So a viewer can sleep until then.
     ///
     /// It is called at most once between two frames, on a thread of the streamer's, and should only
     /// signal: all streaming waits for it. An earlier one can still be running when this returns.
     pub fn set_waker(&mut self, wake: impl Fn() + Send + Sync + 'static) {
         let _old = self.shared.host_waker.lock().replace(Arc::new(wake));
+        self.shared.wake();
     }
 
     /// Changes the device budget. It is refused if the pinned tiles would not fit.

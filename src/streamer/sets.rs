@@ -6,7 +6,8 @@ use super::Streamer;
 use crate::backend::{Backend, Cell, Record};
 use crate::error::require;
 use crate::texture::{
-    Address, Extent, Format, Hints, Layout, Page, Sampler, Shape, TextureDesc, TextureId, Tile,
+    Address, Alpha, Extent, Format, Hints, Layout, Page, Sampler, Shape, TextureDesc, TextureId,
+    Tile,
 };
 use crate::{Error, Result, TileSource};
 
@@ -20,7 +21,7 @@ impl<B: Backend> Streamer<B> {
     ///
     /// Sample the result by level or by gradients like any texture, but with `v` running upward, as UDIM
     /// has it. Holes cost nothing, and give the sampler's fallback colour, as exact. Each member clamps at
-    /// its own edges. `sample`, `draw`, `desc`, `set_sampler` and `remove` take the set's id;
+    /// its own edges. `sample`, `draw`, `desc`, `set_sampler`, `set_name` and `remove` take the set's id;
     /// other methods take those of its [`members`](Self::members).
     pub fn add_udim(
         &mut self,
@@ -70,8 +71,27 @@ impl<B: Backend> Streamer<B> {
             let largest = descs.clone().map(|desc| desc.extent.axes()[i]).max().unwrap_or(1);
             grid[i] * largest.min(TextureDesc::MAX_SIDE / grid[i])
         });
-        let first = descs.clone().next().unwrap_or(TextureDesc::new(1, 1, Format::RGBA8));
+        let first = descs.min_by_key(|desc| desc.alpha == Alpha::Opaque);
+        let first = first.unwrap_or(TextureDesc::new(1, 1, Format::RGBA8));
         Some((TextureDesc::new(width, height, first.format).with_alpha(first.alpha), grid))
+    }
+
+    /// A drawing treats all of a set's alpha in one way, which an opaque member does not mind.
+    pub(super) fn check_alpha(&self, set: TextureId, alpha: Alpha) -> Result<()> {
+        for (_, member) in self.members(set)? {
+            let own = self.desc(*member).map_or(alpha, |desc| desc.alpha);
+            require!(
+                own == alpha || own == Alpha::Opaque,
+                "a UDIM set with both {alpha:?} and {own:?} alpha cannot be drawn: open it with one kind"
+            );
+        }
+        Ok(())
+    }
+
+    pub(super) fn name_set(&mut self, id: TextureId, name: &str) -> Result<()> {
+        self.members(id)?.to_vec().into_iter().try_for_each(|([u, v], member)| {
+            unless_removed(self.set_name(member, format!("{name} {u},{v}")))
+        })
     }
 
     fn show_set(&self, id: TextureId, sampler: Sampler) -> Result<()> {

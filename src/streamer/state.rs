@@ -75,6 +75,8 @@ pub(super) struct State {
     pub errors: VecDeque<Error>,
     pub last_load_error: Option<Error>,
     pub peak_bytes: u64,
+    /// The host has changed what a frame would show.
+    pub is_edited: bool,
 }
 
 impl Shared {
@@ -151,6 +153,7 @@ impl State {
             errors: VecDeque::new(),
             last_load_error: None,
             peak_bytes: shares.table_bytes,
+            is_edited: false,
         }
     }
 
@@ -271,7 +274,8 @@ impl State {
         let part = tile.and_then(|tile| layout.regions(tile, 1).next());
         let (level, region) = part.unwrap_or((0, layout.desc.extent.into()));
         let text = cause.to_string();
-        let error = Error::Load { texture: texture.id, level, region, cause: cause.into() };
+        let name = texture.name.clone();
+        let error = Error::Load { texture: texture.id, name, level, region, cause: cause.into() };
         match tile {
             Some(tile) => drop(texture.tile_errors.insert(tile, error.clone())),
             None => texture.open_error = Some(error.clone()),

@@ -159,6 +159,7 @@ impl<B: Backend> Streamer<B> {
             sampler.validate(&texture.pyramid.desc())?;
             let bound = texture.array.as_ref().map(|array| array.bind(&sampler)).transpose()?;
             texture.sampler = sampler;
+            state.is_edited = true;
             state.rebind(id.slot(), bound, &mut self.shared.table.lock());
             Ok(())
         })
@@ -175,6 +176,7 @@ impl<B: Backend> Streamer<B> {
             texture.pyramid.invalidate(region);
             texture.reported.clear();
             state.residency.invalidate(id.slot(), region);
+            state.is_edited = true;
             Ok(())
         })
     }
@@ -188,9 +190,13 @@ impl<B: Backend> Streamer<B> {
         self.mosaic(id).map_or_else(own, |(desc, _)| Ok(desc))
     }
 
-    /// Gives a texture the name that statistics and events show, in place of its file's.
+    /// Gives a texture the name that statistics and events show, in place of its file's. The members
+    /// of a UDIM set get it with their places.
     pub fn set_name(&mut self, id: TextureId, name: impl Into<String>) -> Result<()> {
         let name = name.into();
+        if self.sets.contains_key(&id) {
+            return self.name_set(id, &name);
+        }
         self.shared.state.lock().texture_mut(id).map(|texture| texture.name = name)
     }
 
@@ -210,6 +216,7 @@ impl<B: Backend> Streamer<B> {
 
 fn vacate(state: &mut State, slot: Slot, table: &mut Table) -> Option<Texture> {
     state.slot(slot)?;
+    state.is_edited = true;
     state.residency.remove(slot);
     state.apply(table);
     table.set_record(slot, None);

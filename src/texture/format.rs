@@ -251,7 +251,11 @@ impl std::str::FromStr for Format {
         let all = plain.into_iter().flatten().chain(blocks.map(Self::compressed));
         all.flat_map(|format| [format, format.with_color_space(ColorSpace::Srgb)])
             .find(|format| format.to_string() == name)
-            .ok_or_else(|| crate::Error::Invalid(format!("there is no format {name:?}")))
+            .ok_or_else(|| {
+                crate::Error::Invalid(format!(
+                    "there is no format {name:?}: names are like rgba8-srgb, grey16, rg32f and bc7"
+                ))
+            })
     }
 }
 

@@ -91,6 +91,75 @@ pub fn a_sleeper_is_woken_to_make_room_and_then_left_alone<B: Rig>() {
     assert!(frames_that_woke <= 2, "{frames_that_woke}");
 }
 
+pub fn a_sleeper_is_woken_for_what_it_came_too_late_for_and_for_each_change<B: Rig>() {
+    let (mut streamer, (wake, woken)) = (B::streamer(7), mpsc::channel());
+    let (source, whole) = (square(64, 0), Region::new(0, 0, 64, 64));
+    let id = streamer.add(source, Sampler::point()).unwrap();
+    streamer.read(id, 0, whole).unwrap();
+    streamer.set_waker(move || wake.send(()).unwrap_or_default());
+    woken.recv_timeout(FOREVER).unwrap();
+    for change in 0..4 {
+        // This frame loads nothing, so only the change can wake.
+        streamer.sample(id, &[]).unwrap();
+        match change {
+            0 => streamer.set_sampler(id, Sampler::bilinear()),
+            1 => streamer.invalidate(id, whole),
+            2 => streamer.replace(id, source),
+            _ => streamer.remove(id),
+        }
+        .unwrap();
+        woken.recv_timeout(FOREVER).unwrap();
+    }
+}
+
+pub fn a_view_over_the_budget_blurs_evenly_whatever_came_before<B: Rig>() {
+    let (mut streamer, mut pixels) = (B::streamer(7), vec![[0; 4]; 1280 * 896]);
+    let id = streamer.add(square(4096, 0), Sampler::trilinear()).unwrap();
+    for scale in [3.0, 1.0, 1.4, 1.0, 1.4] {
+        let corner = [640.0, 448.0].map(|half| 2048.0 - half * scale);
+        let mut loads = Vec::new();
+        for _ in 0..10 {
+            streamer.draw(id, &Viewport::new(1280, 896).at(corner, scale), &mut pixels).unwrap();
+            streamer.wait(FOREVER).unwrap();
+            loads.push(streamer.stats().tiles.loads);
+        }
+        assert_eq!(loads[7], loads[9], "at {scale}: {loads:?}");
+        let resident = streamer.resident(id).unwrap();
+        for [x, y, _] in Region::new(0, 0, 20, 14).positions() {
+            let [x, y] =
+                [(0, x), (1, y)].map(|(i, n)| (corner[i] + f64::from(64 * n) * scale) as u32);
+            let covers = |&(level, tile): &(u32, Region)| {
+                level <= 2
+                    && (tile.x..tile.x + tile.width).contains(&(x >> level))
+                    && (tile.y..tile.y + tile.height).contains(&(y >> level))
+            };
+            assert!(resident.iter().any(covers), "{x},{y} at {scale}");
+        }
+    }
+}
+
+pub fn a_set_is_drawn_with_its_members_alpha_in_any_order_or_refused<B: Rig>() {
+    let mut streamer = B::streamer(7);
+    let mut draw = |alphas: [Alpha; 2]| {
+        let members = (0..).zip(alphas).map(|(u, alpha)| {
+            let desc = TextureDesc::new(1, 1, Format::RGBA8).with_alpha(alpha);
+            let red = vec![255, 0, 0, if alpha == Alpha::Opaque { 255 } else { 0 }];
+            ([u, 0], Arc::new(InMemory::new(desc, red).unwrap()) as Arc<dyn TileSource>)
+        });
+        let id = streamer.add_udim(members, Sampler::point(), Hints::SMALL).unwrap();
+        streamer.set_name(id, "skin").unwrap();
+        let second = streamer.members(id).unwrap()[1].1;
+        assert_eq!(streamer.texture_stats(second).unwrap().name, "skin 1,0");
+        streamer.wait(FOREVER).unwrap();
+        let mut pixels = [[0; 4]; 2];
+        let view = Viewport::new(2, 1).background([0.0; 3]);
+        streamer.draw(id, &view, &mut pixels).map(|_| pixels.map(|pixel| pixel[0]))
+    };
+    assert_eq!(draw([Alpha::Opaque, Alpha::Straight]).unwrap(), [255, 0]);
+    assert_eq!(draw([Alpha::Straight, Alpha::Opaque]).unwrap(), [0, 255]);
+    assert!(matches!(draw([Alpha::Straight, Alpha::Premultiplied]), Err(Error::Invalid(_))));
+}
+
 pub fn dropped_misses_are_not_loaded<B: Rig>() {
     let (mut streamer, (source, gate)) = (B::streamer(128), gated(square(4096, 0)));
     let id = streamer.add(source, Sampler::point()).unwrap();

@@ -94,6 +94,9 @@ suite! {
     embedding: [
         a_drawing_has_the_texels_of_its_view_and_a_sleeper_is_woken_for_it,
         a_sleeper_is_woken_to_make_room_and_then_left_alone,
+        a_sleeper_is_woken_for_what_it_came_too_late_for_and_for_each_change,
+        a_view_over_the_budget_blurs_evenly_whatever_came_before,
+        a_set_is_drawn_with_its_members_alpha_in_any_order_or_refused,
         dropped_misses_are_not_loaded,
         offline_results_are_the_same_in_any_budget_or_say_why_there_are_none,
         the_summary_names_what_fails_and_what_thrashes,

@@ -52,7 +52,8 @@ fn a_failed_load_is_one_warning_that_names_its_texture() {
     let mut streamer = crate::streamer();
     let id = streamer.add(Unreadable, Sampler::point()).unwrap();
     streamer.set_name(id, "kiln").unwrap();
-    assert!(streamer.read(id, 0, Region::new(0, 0, 1, 1)).is_err());
+    let error = streamer.read(id, 0, Region::new(0, 0, 1, 1)).unwrap_err();
+    assert!(error.to_string().starts_with("kiln, level 0"), "{error}");
     drop(streamer);
     let lines = LINES.lock();
     let count = |words: &[&str]| {

@@ -56,6 +56,8 @@ impl Camera {
     /// Keeps the texel under a pixel where it is.
     pub fn scaled(self, scale: f64, about: [f64; 2]) -> Self {
         let scale = scale.clamp(1.0 / CLOSEST, (4.0 * self.fitted().scale).max(1.0));
+        // Steps out and in again come back to 1:1 but for rounding.
+        let scale = if (scale - 1.0).abs() < 1e-9 { 1.0 } else { scale };
         let corner = [0, 1].map(|i| self.corner[i] + about[i] * (self.scale - scale));
         Self { corner, scale, ..self }.panned([0.0; 2])
     }

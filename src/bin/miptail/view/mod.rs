@@ -48,8 +48,11 @@ struct View {
 
 pub fn run(Arguments { file, backend, budget_mib, reading }: &Arguments) -> Result<()> {
     let opened = Opened::new(file, &reading.options())?;
-    let events = EventLoop::new().map_err(|_| {
-        "there is no display to open a window on: `miptail extract` writes any part of a picture to a file"
+    let events = EventLoop::new().map_err(|error| {
+        // Its text starts with a place in winit's source.
+        let error = error.to_string();
+        let why = error.split_once(": ").map_or(&*error, |parts| parts.1).trim_end_matches('.');
+        format!("there is no display to open a window on ({why}): `miptail extract` writes any part of a picture to a file")
     })?;
     // The query of an address may be a secret.
     let name = file.file_name().unwrap_or_default().to_string_lossy();
