@@ -156,7 +156,8 @@ impl Engine {
     fn rest(&self, idle: Duration) -> bool {
         let (retry, completed) = {
             let state = self.shared.state.lock();
-            (state.residency.next_retry(), state.residency.completed())
+            // A frame's feedback can come before the news that its pages are free.
+            (state.residency.next_retry(), state.residency.completed().min(self.frames_done))
         };
         let mut limit = retry.map(|due| due.saturating_sub(self.shared.now()).max(SHORTEST_SLEEP));
         let has_tiles = !(self.filling.is_empty() && self.ready.is_empty());

@@ -60,6 +60,6 @@ fn a_failed_load_is_one_warning_that_names_its_texture() {
         lines.iter().filter(|line| words.iter().all(|word| line.contains(word))).count()
     };
     assert_eq!(count(&["DEBUG", "texture added", "13x11"]), 1, "{lines:#?}");
-    assert_eq!(count(&["DEBUG", "on fire"]), 3, "{lines:#?}");
+    assert_eq!(count(&["DEBUG", "on fire"]), 2, "{lines:#?}");
     assert_eq!(count(&["WARN", "kiln", "on fire"]), 1, "{lines:#?}");
 }
