@@ -16,7 +16,7 @@ use crate::workloads::{
 };
 use crate::{Measured, Result};
 
-const MAX_PROBES: usize = 16384;
+const MAX_PROBES: usize = 32768;
 
 pub struct Gpu {
     is_atlas: bool,
@@ -83,6 +83,39 @@ impl Gpu {
         median(5, |_| {
             Ok(TILES as f64 / self.time(|| Ok(self.stream.memcpy_htod(&host, &mut device)?))?)
         })
+    }
+
+    /// Seconds in each kind of driver call that gives `count` sparse textures a tail and a tile.
+    fn bare_textures(&self, count: u32) -> Result<[f64; 5]> {
+        let (context, desc) = (self.stream.context(), TextureDesc::new(4096, 4096, Format::RGBA8));
+        let (region, texels) = (Region::new(0, 0, 128, 128), vec![0; 64 << 10]);
+        let (mut objects, mut blocks) = (Vec::new(), Vec::new());
+        let (mut seconds, mut last) = ([0.0; 5], Instant::now());
+        let mut lap = |call: usize| {
+            seconds[call] += std::mem::replace(&mut last, Instant::now()).elapsed().as_secs_f64()
+        };
+        for i in 0..u64::from(count) {
+            let array = Arc::new(Array::sparse(context, desc)?);
+            lap(0);
+            for _ in 0..2 {
+                objects.push(TextureObject::new(array.clone(), &Sampling::default())?);
+            }
+            lap(1);
+            if i % 16 == 0 {
+                blocks.push(TileMemory::new(context, 2 << 20)?);
+            }
+            lap(2);
+            let parts =
+                [Part::Tail { layer: 0, bytes: 0..64 << 10 }, Part::Tiles { level: 0, region }];
+            for (page, part) in (i % 16 * 2..).zip(parts) {
+                let to = blocks.last().map(|block| (block, page << 16));
+                array.map(&self.stream, &[Mapping { part, to }])?;
+            }
+            lap(3);
+            array.write(&self.stream, 0, region, &texels)?;
+            lap(4);
+        }
+        Ok(seconds)
     }
 
     /// Seconds until the work is done.
@@ -153,6 +186,16 @@ impl Device for Gpu {
             .map(|_| Array::sparse(self.stream.context(), desc))
             .collect::<miptail::Result<Vec<_>>>()?;
         Ok(Some(1e3 * started.elapsed().as_secs_f64()))
+    }
+
+    fn driver_growth(&mut self, count: u32) -> Result<Option<(f64, String)>> {
+        if self.is_atlas {
+            return Ok(None);
+        }
+        let (usual, large) = (self.bare_textures(count)?, self.bare_textures(10 * count)?);
+        let growth = large.iter().sum::<f64>() / usual.iter().sum::<f64>();
+        let calls = "the driver alone, for arrays, texture objects, memory, mappings and copies";
+        Ok(Some((growth, format!("{calls}: {usual:.2?} to {large:.2?} s"))))
     }
 
     fn own_workloads() -> Vec<Workload<Self>> {

@@ -51,6 +51,10 @@ pub trait Device: Sized {
     fn fill_ceiling(&mut self, noise: &Noise, row: u32) -> Result<(f64, String)>;
     /// The least milliseconds for `count` textures of 4096², if there is such a floor.
     fn open_ceiling(&mut self, count: u32) -> Result<Option<f64>>;
+    /// How much longer the driver alone takes over ten times `count` textures, and in which calls.
+    fn driver_growth(&mut self, _count: u32) -> Result<Option<(f64, String)>> {
+        Ok(None)
+    }
     fn own_workloads() -> Vec<Workload<Self>>;
 }
 
@@ -265,8 +269,11 @@ impl<D: Device> Bench<D> {
         let (usual, large) = (self.scaled(1)?, self.scaled(10)?);
         let [device, host] = [1, 2]
             .map(|i| format!("{:.0} to {:.0} MiB", usual[i] / 1048576.0, large[i] / 1048576.0));
+        let (growth, what) =
+            self.device.driver_growth(1000 / D::SCALE)?.unwrap_or((10.0, "the work".into()));
+        let ours = format!("{:.2} to {:.2} s, device {device}, host {host}", usual[0], large[0]);
         Ok(Measured::new(large[0] / usual[0], "x usual")
-            .beside(10.0, format!("the work; device {device}, host {host}")))
+            .beside(growth, format!("{what}; ours {ours}")))
     }
 
     fn huge_open(&mut self) -> Result<Measured> {

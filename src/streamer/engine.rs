@@ -293,10 +293,8 @@ impl Engine {
     }
 
     fn retire(&mut self, state: &mut MutexGuard<State>) -> Result<bool> {
-        let due = std::iter::from_fn(|| {
-            state.retired.pop_front_if(|(frame, _)| *frame <= self.frames_done)
-        });
-        let due: Vec<_> = due.take(RETIRE_BATCH).map(|(_, retired)| retired).collect();
+        let due: Vec<_> =
+            std::iter::from_fn(|| state.next_due(self.frames_done)).take(RETIRE_BATCH).collect();
         // A slab must have been made before it is released.
         let releases = std::mem::take(&mut state.releases);
         let has_lost_slabs = !self.commit(state, &[])?;

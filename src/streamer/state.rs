@@ -58,7 +58,7 @@ pub(super) struct Texture {
 
 /// Something that a frame in flight may still be reading.
 pub(super) enum Retired {
-    /// Pages, and the array to unmap them from, unless it is about to be destroyed anyway.
+    /// Pages, and the array that they are mapped into.
     Pages(Option<Arc<dyn Array>>, Run),
     Objects(Box<dyn Send>),
     Array(Option<Arc<dyn Array>>, u64),
@@ -237,13 +237,6 @@ impl State {
                 Change::Close(slot, bytes) => {
                     self.rebind(slot, None, table);
                     let array = self.slot_mut(slot).and_then(|texture| texture.array.take());
-                    for (_, retired) in &mut self.retired {
-                        if let Retired::Pages(mapped, run) = retired
-                            && run.tile.slot() == slot
-                        {
-                            *mapped = None;
-                        }
-                    }
                     self.retired.push_back((fence, Retired::Array(array, bytes)));
                 }
                 Change::Cancel(load) => {
@@ -252,6 +245,17 @@ impl State {
                 Change::Release(slab) => self.releases.push(slab),
             }
         }
+    }
+
+    /// The oldest retired thing, if no frame after `frames_done` can read it.
+    pub fn next_due(&mut self, frames_done: u64) -> Option<Retired> {
+        let (_, mut due) = self.retired.pop_front_if(|(frame, _)| *frame <= frames_done)?;
+        if let Retired::Pages(mapped, run) = &mut due {
+            // A closed array is about to be destroyed, so it need not be unmapped.
+            let open = self.slot(run.tile.slot()).and_then(|texture| texture.array.as_ref());
+            mapped.take_if(|mapped| open.is_none_or(|open| !Arc::ptr_eq(open, mapped)));
+        }
+        Some(due)
     }
 
     fn retire(&mut self, run: Run, fence: u64) {
