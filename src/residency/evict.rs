@@ -15,7 +15,7 @@ const LONG_IDLE: u64 = 64;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Claim {
     Nothing,
-    /// Tiles in use on finer levels than this, which then fall back on it.
+    /// Tiles in use on finer levels than this one, which then fall back on it.
     FinerThan(Tile),
     /// Any tile that is not pinned, and has had its frame.
     Anything,
@@ -66,9 +66,13 @@ impl Residency {
         let candidates = self.recency.oldest_by_level(&Class::ALL).filter(has_had_its_frame);
         let (_, victim) = match claim {
             Claim::Nothing => None,
-            Claim::FinerThan(coarse) => candidates
-                .min_by_key(|(_, tile)| tile.level())
-                .filter(|(_, tile)| tile.level() < coarse.level()),
+            Claim::FinerThan(coarse) => {
+                // Neighbouring levels contend once for each view, or they could take turns for ever.
+                let gap = 1 + u32::from(self.contested.contains_key(&coarse));
+                candidates
+                    .min_by_key(|(_, tile)| tile.level())
+                    .filter(|(_, tile)| tile.level() + gap <= coarse.level())
+            }
             Claim::Anything | Claim::Everything => {
                 candidates.min_by_key(|&(frame, _)| frame).or_else(|| {
                     self.recency.oldest_tail().filter(|&(frame, _)| frame < self.unused_before)

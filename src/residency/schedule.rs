@@ -186,10 +186,7 @@ impl Residency {
     fn claim(&self, tile: Tile) -> Claim {
         let Some(entry) = self.entry(tile) else { return Claim::Nothing };
         let is_current = entry.asked == self.completed;
-        // Once for each view, or tiles would take turns for ever.
-        let may_displace = !self.is_offline
-            && self.unused_before == self.completed
-            && !self.contested.contains_key(&tile);
+        let may_displace = !self.is_offline && self.unused_before == self.completed;
         match () {
             () if entry.pins > 0 => Claim::Everything,
             () if entry.for_host => Claim::Anything,

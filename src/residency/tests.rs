@@ -359,6 +359,33 @@ fn a_view_over_the_budget_blurs_evenly() {
 }
 
 #[test]
+fn small_changes_to_a_view_over_the_budget_leave_no_patch_far_coarser_than_the_rest() {
+    let above = |t: &Tile, up: u32| tile(0, t.level() + up, t.column() >> up, t.row() >> up);
+    for seed in 0..300 {
+        let rng = &mut Rng::with_seed(seed);
+        let mut world = World::new(rng.u32(1..4), 1);
+        let mut sides = [(); 4].map(|()| rng.u32(6..14));
+        for _ in 0..12 {
+            sides[rng.usize(..4)] = rng.u32(6..14);
+            let fine = grid(0, 0, Region::new(sides[0], sides[1], sides[2], sides[3]));
+            let levels = 0..rng.u32(1..3);
+            let view: Vec<_> =
+                levels.flat_map(|up| fine.iter().map(move |tile| above(tile, up))).collect();
+            world.view(&view, 16);
+            let loads = world.core.totals().loads;
+            world.view(&view, 2);
+            assert_eq!(world.core.totals().loads, loads, "seed {seed} still thrashes");
+            let shown = fine.iter().map(|tile| {
+                (0..TAIL_LEVEL)
+                    .take_while(|&up| !world.published.contains(&above(tile, up)))
+                    .count()
+            });
+            assert!(shown.clone().max() <= shown.min().map(|finest| finest + 2), "seed {seed}");
+        }
+    }
+}
+
+#[test]
 fn the_tail_loads_first_then_coarse_tiles_and_no_ancestor_is_obliged() {
     let mut world = World::new(4, 1);
     let asked = [tile(0, 0, 9, 9), tile(0, 2, 0, 0), tile(0, 1, 15, 15)];
