@@ -143,6 +143,12 @@ class View(unittest.TestCase):
         self.xdotool("key q")
         self.assertEqual(self.viewer.wait(FOREVER), 0)
 
+    def test_a_picture_that_just_fits_has_a_pixel_for_each_texel(self):
+        write_ppm(self.folder / "a.ppm", self.picture[:601, :WIDTH])
+        self.open(self.folder / "a.ppm")
+        screen = self.settle("key f", "100%", lambda screen: screen[0, 0, 0] == BACKGROUND)
+        self.assertLessEqual(np.abs(screen[75:676] - self.picture[:601, :WIDTH]).max(), 1)
+
     def test_a_udim_set_is_a_mosaic(self):
         write_ppm(self.folder / "a.1001.ppm", np.full((64, 64, 3), [200, 9, 9]))
         write_ppm(self.folder / "a.1012.ppm", np.full((375, 600, 3), [9, 9, 200]))

@@ -16,12 +16,8 @@ impl Camera {
     /// All of the picture, in the middle of the window.
     pub fn fit(picture: [f64; 2], window: [f64; 2]) -> Self {
         let scale = (picture[0] / window[0]).max(picture[1] / window[1]).max(1.0 / CLOSEST);
-        Self {
-            picture,
-            window,
-            scale,
-            corner: [0, 1].map(|i| (picture[i] - window[i] * scale) / 2.0),
-        }
+        let corner = [0, 1].map(|i| (picture[i] - window[i] * scale) / 2.0);
+        Self { picture, window, scale, corner }.panned([0.0; 2])
     }
 
     pub fn fitted(self) -> Self {
