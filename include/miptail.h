@@ -381,8 +381,9 @@ miptail_status miptail_drop_misses(struct miptail_streamer *streamer);
 // Waits until what has been asked for is resident, or cannot be. `waited` gets a MIPTAIL_WAITED_.
 miptail_status miptail_wait(struct miptail_streamer *streamer, uint64_t milliseconds, uint32_t *waited);
 
-// Has `wake` called when another frame would show more than the last. It should only signal, and
-// `user` must last until the streamer is freed. Null stops the calls.
+// Has `wake` called when another frame would show more than the last, a texture has been changed, or
+// there is an error to take. It should only signal, and `user` must last until the streamer is freed.
+// Null stops the calls.
 miptail_status miptail_set_waker(struct miptail_streamer *streamer, miptail_notify_fn wake, void *user);
 
 miptail_status miptail_set_device_budget(struct miptail_streamer *streamer, uint64_t bytes);

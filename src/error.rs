@@ -62,8 +62,10 @@ pub enum Error {
         /// The bytes that it could have had.
         available: u64,
     },
-    /// The texture was removed or never added, or the id is a UDIM set's where a member's is needed.
-    #[error("{0} is not in this streamer, or is a UDIM set where a member is needed")]
+    /// The texture was removed or never added, or it is a UDIM set where one texture is needed, or the reverse.
+    #[error(
+        "{0} is not in this streamer, or is a UDIM set where one texture is needed, or the reverse"
+    )]
     UnknownTexture(TextureId),
     /// Part of a texture could not be loaded. Samples there come from a coarser level.
     #[error("{}level {level}, texels {region}: {cause}", culprit(*texture, name, cause))]

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <threads.h>
 
 #include "miptail.h"
 
@@ -117,7 +118,18 @@ static void a_udim_set_has_members(void) {
     OK(miptail_read(streamer, member, 0, (miptail_region){.width = 1, .height = 1}, color, 4));
     // A call may have been on its way.
     CHECK(color[0] == 1 && wakes <= before + 1 && strchr(miptail_version(), '.'));
+    FAILS(miptail_get_member(streamer, member, 0, 0, &member), MIPTAIL_UNKNOWN_TEXTURE, "UDIM set");
     OK(miptail_remove(streamer, set));
+}
+
+static void a_waker_hears_of_what_came_while_there_was_none(void) {
+    const struct timespec moment = {.tv_nsec = 100000000};
+    thrd_sleep(&moment, NULL);  // So that the change has found no waker.
+    static atomic_int late;
+    OK(miptail_set_waker(streamer, count, &late));
+    // Only a lost call takes a minute.
+    for (int i = 0; i < 600 && !late; i++) thrd_sleep(&moment, NULL);
+    CHECK(late > 0);
 }
 
 static void mistakes_are_statuses_with_a_text(miptail_desc desc) {
@@ -168,6 +180,7 @@ int main(int argc, char** argv) {
     CHECK(releases == 0);
     files_and_memory_read_back(argv[1]);
     a_udim_set_has_members();
+    a_waker_hears_of_what_came_while_there_was_none();
     mistakes_are_statuses_with_a_text(desc);
     miptail_streamer_free(streamer);
     CHECK(releases == 1);

@@ -260,8 +260,9 @@ pub unsafe extern "C" fn miptail_wait(
     })
 }
 
-/// Has `wake` called when another frame would show more than the last. It should only signal, and
-/// `user` must last until the streamer is freed. Null stops the calls.
+/// Has `wake` called when another frame would show more than the last, a texture has been changed, or
+/// there is an error to take. It should only signal, and `user` must last until the streamer is freed.
+/// Null stops the calls.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn miptail_set_waker(
     streamer: Option<&mut miptail_streamer>,
@@ -271,8 +272,10 @@ pub unsafe extern "C" fn miptail_set_waker(
     guard(|| {
         let user = User(user);
         // SAFETY: the caller's function, with its own pointer.
-        let wake = move || wake.map_or((), |wake| unsafe { wake(user.get()) });
-        on!(streamer, streamer.set_waker(wake));
+        match wake.map(|wake| move || unsafe { wake(user.get()) }) {
+            Some(wake) => on!(streamer, streamer.set_waker(wake)),
+            None => on!(streamer, streamer.clear_waker()),
+        }
         Ok(())
     })
 }

@@ -146,6 +146,11 @@ impl<B: Backend> Streamer<B> {
         self.shared.wake();
     }
 
+    /// Stops the waker's calls. The next waker hears of what happened meanwhile.
+    pub fn clear_waker(&mut self) {
+        let _old = self.shared.host_waker.lock().take();
+    }
+
     /// Changes the device budget. It is refused if the pinned tiles would not fit.
     ///
     /// If memory must be given back, this waits for the frames in flight, until every pinned tile
