@@ -68,6 +68,14 @@ impl Residency {
             self.transition(tile, State::Queued);
             let Some(&Entry { for_host, asked, why, .. }) = self.entry(tile) else { continue };
             if asked == self.completed && why == Why::Asked {
+                // Its stand-ins came first, and were passed over as not worth loading.
+                if !self.is_pressed()
+                    && self.unused_before == self.completed
+                    && let Some(newest) = self.wants.frames.front_mut()
+                {
+                    (newest.next, self.short) = (0, Some(self.completed));
+                    continue;
+                }
                 self.short = Some(self.completed);
             }
             // A frame will ask again if it still cares. The host will not.
@@ -92,6 +100,10 @@ impl Residency {
         Some(Load { id, tiles, is_slow, is_reload: self.recency.is_ghost(first), is_urgent })
     }
 
+    fn is_pressed(&self) -> bool {
+        self.short.is_some_and(|frame| frame + 2 >= self.completed)
+    }
+
     /// Whether a tile at the head of a queue can load now, perhaps with `first`. If not, it is parked
     /// or dealt with.
     fn is_ready(
@@ -104,7 +116,6 @@ impl Residency {
         let (Some(texture), Some(entry)) = (self.texture(tile.slot()), self.entry(tile)) else {
             return false;
         };
-        let is_pressed = self.short.is_some_and(|frame| frame + 2 >= self.completed);
         let is_eager = !texture.hints.intersects(Hints::RANDOM | Hints::HOST_ONLY);
         let is_taken = texture.hints.contains(Hints::SINGLE_THREADED)
             && texture.loading > 0
@@ -115,8 +126,8 @@ impl Residency {
             || match entry.why {
                 Why::Asked | Why::Used => true,
                 _ if self.is_offline => false,
-                Why::Parent => is_pressed,
-                Why::Ancestor => is_pressed || is_eager && entry.repeats >= ANCESTOR_REPEATS,
+                Why::Parent => self.is_pressed(),
+                Why::Ancestor => self.is_pressed() || is_eager && entry.repeats >= ANCESTOR_REPEATS,
             };
         if entry.state != State::Queued {
             return false;

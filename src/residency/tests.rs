@@ -386,6 +386,17 @@ fn small_changes_to_a_view_over_the_budget_leave_no_patch_far_coarser_than_the_r
 }
 
 #[test]
+fn one_frame_of_a_view_that_outgrows_a_full_pool_is_enough_to_load_stand_ins() {
+    let (mut world, view) = (World::new(1, 1), grid(0, 0, Region::new(0, 0, 8, 6)));
+    // With the tail, these take every page.
+    assert_eq!(world.view(&view[..31], 2), 0);
+    let loads = world.core.totals().loads;
+    world.view(&view, 1);
+    // Otherwise nothing would wake a host that sleeps until tiles land.
+    assert!(world.core.totals().loads > loads);
+}
+
+#[test]
 fn the_tail_loads_first_then_coarse_tiles_and_no_ancestor_is_obliged() {
     let mut world = World::new(4, 1);
     let asked = [tile(0, 0, 9, 9), tile(0, 2, 0, 0), tile(0, 1, 15, 15)];
