@@ -62,10 +62,8 @@ pub enum Error {
         /// The bytes that it could have had.
         available: u64,
     },
-    /// The texture was removed or never added, or it is a UDIM set where one texture is needed, or the reverse.
-    #[error(
-        "{0} is not in this streamer, or is a UDIM set where one texture is needed, or the reverse"
-    )]
+    /// The texture was removed or never added, or is of the wrong kind: a UDIM set or a single texture.
+    #[error("{0} is not in this streamer, or is of the wrong kind (UDIM set or single texture)")]
     UnknownTexture(TextureId),
     /// Part of a texture could not be loaded. Samples there come from a coarser level.
     #[error("{}level {level}, texels {region}: {cause}", culprit(*texture, name, cause))]

@@ -86,7 +86,7 @@ impl Engine {
         tracing::error!(%error, "streamer stopped");
         self.shared.fail(error);
         self.outdated = Some(u64::MAX);
-        self.wake_host();
+        self.wake_host(u64::MAX);
     }
 
     fn work(&mut self) {
@@ -102,9 +102,14 @@ impl Engine {
         }
     }
 
-    fn wake_host(&mut self) {
-        let waker = (self.woken != self.outdated).then(|| self.shared.host_waker.lock().clone());
-        if let Some(wake) = waker.flatten() {
+    /// `begun` is the host's last frame.
+    fn wake_host(&mut self, begun: u64) {
+        let wake = self.shared.host_waker.lock().as_mut().and_then(|waker| {
+            // An earlier waker's call may not have led to a frame.
+            let is_owed = std::mem::take(&mut waker.is_new) && self.outdated == Some(begun);
+            (is_owed || self.woken != self.outdated).then(|| waker.wake.clone())
+        });
+        if let Some(wake) = wake {
             self.woken = self.outdated;
             // One that panics has not done its job, which is no reason to stop ours.
             let _ = catch_unwind(AssertUnwindSafe(move || wake()));
@@ -137,7 +142,7 @@ impl Engine {
             self.outdated = Some(begun);
         }
         drop(state);
-        self.wake_host();
+        self.wake_host(begun);
         Ok(has_news || has_dispatched || has_worked)
     }
 

@@ -25,7 +25,7 @@ pub use frame::Frame;
 #[cfg(feature = "capi")]
 pub(crate) use offline::Passes;
 pub use requests::Pinned;
-use state::{Shared, State};
+use state::{HostWaker, Shared, State};
 pub use stats::{FrameReport, Stats, Waited};
 pub use summary::{Summary, TextureStats};
 
@@ -140,13 +140,15 @@ impl<B: Backend> Streamer<B> {
     /// changed, or there is an error to take. So a viewer can sleep until then.
     ///
     /// It is called at most once between two frames, on a thread of the streamer's, and should only
-    /// signal: all streaming waits for it. An earlier one can still be running when this returns.
+    /// signal: all streaming waits for it. A call of an earlier one can still be on its way.
     pub fn set_waker(&mut self, wake: impl Fn() + Send + Sync + 'static) {
-        let _old = self.shared.host_waker.lock().replace(Arc::new(wake));
+        let waker = HostWaker { wake: Arc::new(wake), is_new: true };
+        let _old = self.shared.host_waker.lock().replace(waker);
         self.shared.wake();
     }
 
-    /// Stops the waker's calls. The next waker hears of what happened meanwhile.
+    /// Stops the waker's calls, but for one that is on its way. The next waker hears of what happened
+    /// meanwhile.
     pub fn clear_waker(&mut self) {
         let _old = self.shared.host_waker.lock().take();
     }

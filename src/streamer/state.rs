@@ -36,8 +36,14 @@ pub(super) struct Shared {
     /// Why the engine has stopped.
     pub failure: OnceLock<Error>,
     pub wake: Sender<()>,
-    pub host_waker: Mutex<Option<Arc<dyn Fn() + Send + Sync>>>,
+    pub host_waker: Mutex<Option<HostWaker>>,
     pub started: Instant,
+}
+
+pub(super) struct HostWaker {
+    pub wake: Arc<dyn Fn() + Send + Sync>,
+    /// The engine has not seen it yet.
+    pub is_new: bool,
 }
 
 pub(super) struct Texture {

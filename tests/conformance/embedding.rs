@@ -112,6 +112,21 @@ pub fn a_sleeper_is_woken_for_what_it_came_too_late_for_and_for_each_change<B: R
     }
 }
 
+pub fn each_new_waker_hears_of_what_no_frame_has_shown<B: Rig>() {
+    let mut streamer = B::streamer(7);
+    let id = streamer.add(square(64, 0), Sampler::point()).unwrap();
+    streamer.set_sampler(id, Sampler::bilinear()).unwrap();
+    for round in 0..4 {
+        let (wake, woken) = mpsc::channel();
+        streamer.set_waker(move || wake.send(()).unwrap_or_default());
+        woken.recv_timeout(FOREVER).unwrap();
+        if round % 2 == 0 {
+            streamer.clear_waker();
+            assert_eq!(woken.recv_timeout(FOREVER), Err(mpsc::RecvTimeoutError::Disconnected));
+        }
+    }
+}
+
 pub fn a_view_over_the_budget_blurs_evenly_whatever_came_before<B: Rig>() {
     let (mut streamer, mut pixels) = (B::streamer(7), vec![[0; 4]; 1280 * 896]);
     let id = streamer.add(square(4096, 0), Sampler::trilinear()).unwrap();

@@ -95,6 +95,7 @@ suite! {
         a_drawing_has_the_texels_of_its_view_and_a_sleeper_is_woken_for_it,
         a_sleeper_is_woken_to_make_room_and_then_left_alone,
         a_sleeper_is_woken_for_what_it_came_too_late_for_and_for_each_change,
+        each_new_waker_hears_of_what_no_frame_has_shown,
         a_view_over_the_budget_blurs_evenly_whatever_came_before,
         a_set_is_drawn_with_its_members_alpha_in_any_order_or_refused,
         dropped_misses_are_not_loaded,
