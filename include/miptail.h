@@ -382,7 +382,8 @@ miptail_status miptail_drop_misses(struct miptail_streamer *streamer);
 miptail_status miptail_wait(struct miptail_streamer *streamer, uint64_t milliseconds, uint32_t *waited);
 
 // Has `wake` called when another frame would show more than the last, a texture has been changed, or
-// there is an error to take. It is called at most once between two frames, and should only signal.
+// there is an error to take. Once called, it need not be called again until after the next frame. It should
+// only signal. One that is set after a fault has stopped the streamer is never called.
 // Null stops the calls. One can still be on its way, so `user` must last until the streamer is freed.
 miptail_status miptail_set_waker(struct miptail_streamer *streamer, miptail_notify_fn wake, void *user);
 

@@ -261,7 +261,8 @@ pub unsafe extern "C" fn miptail_wait(
 }
 
 /// Has `wake` called when another frame would show more than the last, a texture has been changed, or
-/// there is an error to take. It is called at most once between two frames, and should only signal.
+/// there is an error to take. Once called, it need not be called again until after the next frame. It should
+/// only signal. One that is set after a fault has stopped the streamer is never called.
 /// Null stops the calls. One can still be on its way, so `user` must last until the streamer is freed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn miptail_set_waker(

@@ -139,8 +139,10 @@ impl<B: Backend> Streamer<B> {
     /// Has `wake` called when another frame would show more than the last one, a texture has been
     /// changed, or there is an error to take. So a viewer can sleep until then.
     ///
-    /// It is called at most once between two frames, on a thread of the streamer's, and should only
-    /// signal: all streaming waits for it. A call of an earlier one can still be on its way.
+    /// Once called, it need not be called again until after the next frame. It runs on a thread of the
+    /// streamer's, and should only signal: all streaming waits for it. A call of an earlier one can still
+    /// be on its way. One that is set after a fault has stopped the streamer is never called, so draw a
+    /// frame before sleeping.
     pub fn set_waker(&mut self, wake: impl Fn() + Send + Sync + 'static) {
         let waker = HostWaker { wake: Arc::new(wake), is_new: true };
         let _old = self.shared.host_waker.lock().replace(waker);
