@@ -8,9 +8,9 @@
 // Every sample has a colour: from the level asked for if that is resident (`exact`), else from the
 // finest level that is, else the sampler's fallback colour. What was missing is requested.
 //
-// Coordinates run from 0 to 1. A NaN coordinate or level counts as 0, and a NaN or infinite gradient
-// asks for the coarsest level. A removed texture, or one of another shape than the function's, gives
-// transparent black, not exact.
+// Coordinates run from 0 to 1. A NaN coordinate or level counts as 0, and a NaN or infinite
+// gradient asks for the coarsest level. A removed texture, or one of another shape than the
+// function's, gives transparent black, not exact.
 //
 // The same kernel runs on both GPU backends. Compile against the header of the library that you run
 // with. `detail` is not for callers.
@@ -26,11 +26,17 @@ typedef unsigned int TextureId;
 // One frame's view of all textures, from `Frame::textures`. Good until that frame is finished.
 struct Textures {
     const uint4* records;
-    uint4* cells;                   // the tile (x, y), its page (z), when it last reported (w)
-    unsigned long long* seen;       // the misses already reported in this frame
-    unsigned int* count;            // of all reports ever
-    unsigned long long* reports;    // a ring in host memory
+    // The hash table of resident tiles: a tile (x, y), its page (z), and when it last reported (w).
+    uint4* cells;
+    // The set of misses that this frame has already reported.
+    unsigned long long* seen;
+    // The number of reports so far, followed by the version of the records.
+    unsigned int* count;
+    // A ring in host memory.
+    unsigned long long* reports;
     unsigned int record_count, cell_shift, cell_mask, report_mask, frame, period, is_atlas;
+    // On `sparse`, how far the hardware's level of detail may be from ours.
+    float level_margin;
 };
 
 namespace detail {
@@ -40,12 +46,33 @@ namespace detail {
 typedef unsigned int u32;
 typedef unsigned long long u64;
 
-enum Shape { FLAT, LAYERED, VOLUME, UDIM_SET };
-enum Filter { POINT, BILINEAR, TRILINEAR };
-enum Address { WRAP, CLAMP, MIRROR, BORDER };
-enum Channels { GREY, GREY_ALPHA, RGB, RGBA };
-enum Why { ASKED, PARENT, ANCESTOR, USED };
-enum { TAIL = 31, SLOT_MASK = (1 << 20) - 1, RECORD_CELLS = 5, SLAB_BITS = 11, SEEN_BITS = 16, SEEN_PROBES = 16 };
+// The library defines these numbers in `record.rs`, and a test holds this file to them.
+enum Shape { FLAT = 0, LAYERED = 1, VOLUME = 2, UDIM_SET = 3 };
+enum Filter { POINT = 0, BILINEAR = 1, TRILINEAR = 2 };
+enum Address { WRAP = 0, CLAMP = 1, MIRROR = 2, BORDER = 3 };
+enum Channels { GREY = 0, GREY_ALPHA = 1, RGB = 2, RGBA = 3 };
+enum Why { ASKED = 0, PARENT = 1, ANCESTOR = 2, USED = 3 };
+enum { RECORD_VERSION = 1, RECORD_UNITS = 5, SLOT_BITS = 20, TEXTURES_BYTES = 72 };
+// The level numbers that name a mip tail, and a tail that was made around unreadable tiles.
+enum { TAIL = 31, PATCHED_TAIL = 30 };
+// The lowest bit and the width of each field of `Record::bits`, and then of `Record::rows`.
+enum { TILE_SHIFT_AT = 0, TILE_SHIFT_BITS = 4 };
+enum { TAIL_LEVEL_AT = 12, TAIL_LEVEL_BITS = 5 };
+enum { FILTER_AT = 17, FILTER_BITS = 2 };
+enum { ANISOTROPY_AT = 19, ANISOTROPY_BITS = 3 };
+enum { ADDRESS_AT = 22, ADDRESS_BITS = 2 };
+enum { CHANNELS_AT = 28, CHANNELS_BITS = 2 };
+enum { SHAPE_AT = 30, SHAPE_BITS = 2 };
+enum { TAIL_PER_LAYER_AT = 0, TAIL_PER_LAYER_BITS = 1 };
+enum { ROW_STRIDE_AT = 1, ROW_STRIDE_BITS = 26 };
+enum { LAST_LEVEL_AT = 27, LAST_LEVEL_BITS = 5 };
+
+// A slab of the atlas has 2^SLAB_BITS pages, and the set of misses 2^SEEN_BITS entries.
+enum { SLAB_BITS = 11, SEEN_BITS = 16, SEEN_PROBES = 16 };
+
+static_assert(sizeof(Textures) == TEXTURES_BYTES, "the library passes this many bytes");
+
+MIPTAIL_FN u32 field(u32 word, u32 at, u32 bits) { return word >> at & ((1u << bits) - 1); }
 
 // ---- Tables and feedback ----
 
@@ -56,25 +83,35 @@ struct Record {
     u32 slot, bits, width, height, depth, rows;
     float2 size, per_tile;  // the width and height again, and 1 over a tile's
 
-    __device__ u32 tile_shift(int axis) const { return bits >> 4 * axis & 15; }
-    __device__ u32 tail_level() const { return bits >> 12 & 31; }
-    __device__ u32 filter() const { return bits >> 17 & 3; }
-    __device__ u32 anisotropy_log2() const { return bits >> 19 & 7; }
-    __device__ u32 address(int axis) const { return bits >> (22 + 2 * axis) & 3; }
-    __device__ u32 channels() const { return bits >> 28 & 3; }
-    __device__ u32 shape() const { return bits >> 30; }
+    __device__ u32 tile_shift(int axis) const {
+        return field(bits, TILE_SHIFT_AT + TILE_SHIFT_BITS * axis, TILE_SHIFT_BITS);
+    }
+    __device__ u32 tail_level() const { return field(bits, TAIL_LEVEL_AT, TAIL_LEVEL_BITS); }
+    __device__ u32 filter() const { return field(bits, FILTER_AT, FILTER_BITS); }
+    __device__ u32 anisotropy_log2() const { return field(bits, ANISOTROPY_AT, ANISOTROPY_BITS); }
+    __device__ u32 address(int axis) const {
+        return field(bits, ADDRESS_AT + ADDRESS_BITS * axis, ADDRESS_BITS);
+    }
+    __device__ u32 channels() const { return field(bits, CHANNELS_AT, CHANNELS_BITS); }
+    __device__ u32 shape() const { return field(bits, SHAPE_AT, SHAPE_BITS); }
     __device__ u32 side(int axis) const { return axis ? height : width; }
-    __device__ u32 row_stride() const { return rows << 5 >> 6; }
-    __device__ u32 last_level() const { return rows >> 27; }
-    __device__ u32 tail_row(u32 layer) const { return rows & 1 ? layer : 0; }
+    __device__ u32 row_stride() const { return field(rows, ROW_STRIDE_AT, ROW_STRIDE_BITS); }
+    __device__ u32 last_level() const { return field(rows, LAST_LEVEL_AT, LAST_LEVEL_BITS); }
+    __device__ u32 tail_row(u32 layer) const {
+        return field(rows, TAIL_PER_LAYER_AT, TAIL_PER_LAYER_BITS) ? layer : 0;
+    }
     __device__ float4 fallback() const { return __ldg(reinterpret_cast<const float4*>(cells + 4)); }
-    __device__ void filter_by_point() { bits &= ~(31u << 17); }
+    __device__ void filter_by_point() {
+        bits &= ~(((1u << (FILTER_BITS + ANISOTROPY_BITS)) - 1) << FILTER_AT);
+    }
 
     // On `sparse` only.
     __device__ u64 point_handle() const { return __ldg(reinterpret_cast<const u64*>(cells + 3)); }
-    // Filters like `handle`, but never blends levels. With `handle`, a thread at a whole level also reads
-    // the next one, with no weight, if a neighbouring thread blends.
-    __device__ u64 one_level_handle() const { return __ldg(reinterpret_cast<const u64*>(cells + 3) + 1); }
+    // Filters like `handle`, but never blends levels. With `handle`, a thread at a whole level also
+    // reads the next one, with no weight, if a neighbouring thread blends.
+    __device__ u64 one_level_handle() const {
+        return __ldg(reinterpret_cast<const u64*>(cells + 3) + 1);
+    }
 
     // On `atlas` only, where `handle` points to a linear and a point texture object for each slab.
     __device__ u64 slab_handle(u32 page, bool is_point) const {
@@ -84,8 +121,8 @@ struct Record {
 };
 
 MIPTAIL_FN bool find_record(const Textures& t, TextureId id, Record& r) {
-    r.slot = id & SLOT_MASK;
-    r.cells = t.records + min(r.slot, t.record_count - 1) * RECORD_CELLS;
+    r.slot = field(id, 0, SLOT_BITS);
+    r.cells = t.records + min(r.slot, t.record_count - 1) * RECORD_UNITS;
     const uint4 a = __ldg(r.cells), b = __ldg(r.cells + 1);
     const float4 c = __ldg(reinterpret_cast<const float4*>(r.cells + 2));
     r.handle = (u64)a.y << 32 | a.x, r.bits = a.w;
@@ -95,15 +132,15 @@ MIPTAIL_FN bool find_record(const Textures& t, TextureId id, Record& r) {
     return (a.z == id) & (b.x != 0) & (c.x != 0.0f);
 }
 
-// Hides where a value came from. Otherwise the compiler works out what follows from it ahead of rare
-// paths and their loops, and holds that in registers, which costs every sample occupancy.
+// Hides where a value came from. Otherwise the compiler works out what follows from it ahead of
+// rare paths and their loops, and holds that in registers, which costs every sample occupancy.
 MIPTAIL_FN u32 opaque(u32 value) {
     asm volatile("" : "+r"(value));
     return value;
 }
 
-// The same record, read afresh for that reason.
-MIPTAIL_FN Record again(const Textures& t, const Record& r) {
+// Reads a record from memory again, so that rare paths need not keep it in registers.
+MIPTAIL_FN Record reload(const Textures& t, const Record& r) {
     Record fresh;
     find_record(t, opaque(r.slot), fresh);
     fresh.bits = opaque(r.bits);
@@ -122,7 +159,8 @@ MIPTAIL_FN bool elect(u64 value) {
 }
 
 MIPTAIL_FN void append(const Textures& t, u64 report) {
-    // Not `atomicAdd`, which the compiler would surround with a reduction that `elect` has made pointless.
+    // Not `atomicAdd`, which the compiler would surround with a reduction that `elect` has made
+    // pointless.
     t.reports[atomicInc(t.count, ~0u) & t.report_mask] = report;
 }
 
@@ -160,9 +198,15 @@ struct Search {
     }
 
     __device__ __forceinline__ bool is_here() const { return cell.x == low && cell.y == high; }
-    __device__ __forceinline__ bool is_due(const Textures& t) const { return t.frame - cell.w >= t.period; }
-    __device__ __forceinline__ bool is_settled(const Textures& t) const { return is_here() & !is_due(t); }
-    __device__ __forceinline__ u64 report(u32 why) const { return (u64)(high | why << 30) << 32 | low; }
+    __device__ __forceinline__ bool is_due(const Textures& t) const {
+        return t.frame - cell.w >= t.period;
+    }
+    __device__ __forceinline__ bool is_settled(const Textures& t) const {
+        return is_here() & !is_due(t);
+    }
+    __device__ __forceinline__ u64 report(u32 why) const {
+        return (u64)(high | why << 30) << 32 | low;
+    }
 
     __device__ __forceinline__ bool find(const Textures& t) {
         while (!is_here()) {
@@ -178,7 +222,8 @@ struct Search {
         if (is_settled(t)) return true;
         if (!find(t)) return false;
         u32* stamp = &t.cells[index].w;
-        if (is_due(t) && __ldcg(stamp) != t.frame && elect(index) && atomicExch(stamp, t.frame) != t.frame) {
+        if (is_due(t) && __ldcg(stamp) != t.frame && elect(index) &&
+            atomicExch(stamp, t.frame) != t.frame) {
             append(t, report(USED));
         }
         return true;
@@ -193,20 +238,22 @@ struct Search {
 };
 
 // Why a sample that asked for levels up to `last` reads `level`.
-MIPTAIL_FN u32 why_read(const Record& r, u32 level, u32 last) {
-    return level <= last || level >= r.tail_level() ? ASKED : level == last + 1 ? PARENT : ANCESTOR;
+MIPTAIL_FN u32 why_read(u32 level, u32 last) {
+    return level <= last ? ASKED : level == last + 1 ? PARENT : ANCESTOR;
 }
 
 // ---- Places, levels and colours ----
 
-// Rounds a positive number down, on the multiplier rather than on the far slower converter: the bits
-// of a subnormal float are an integer.
+// Rounds a positive number down, on the multiplier rather than on the far slower converter: the
+// bits of a subnormal float are an integer.
 MIPTAIL_FN u32 whole(float x) {
     asm("mul.rm.f32 %0, %0, 0f00000001;" : "+f"(x));
     return __float_as_uint(x);
 }
 
-MIPTAIL_FN float power_of_half(u32 exponent) { return __uint_as_float(0x3f800000u - exponent * 0x800000u); }
+MIPTAIL_FN float power_of_half(u32 exponent) {
+    return __uint_as_float(0x3f800000u - exponent * 0x800000u);
+}
 
 MIPTAIL_FN float rough_sqrt(float x) {
     asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
@@ -220,7 +267,7 @@ MIPTAIL_FN float rough_log2(float x) {
 
 // Brings a coordinate to a size at which we and the hardware round alike, without changing the
 // texels that it means. Returns where it lands between 0 and 1.
-MIPTAIL_FN float tame(float& u, u32 address) {
+MIPTAIL_FN float reduce_coordinate(float& u, u32 address) {
     if (u >= 0.0f && u <= 1.0f) return u;
     if (address == CLAMP || address == BORDER) {
         u = u != u ? 0.0f : fminf(fmaxf(u, -65536.0f), 65536.0f);
@@ -234,7 +281,9 @@ MIPTAIL_FN float tame(float& u, u32 address) {
 struct Normalized {
     float u[3];
 
-    static __device__ float3 in_texels(const Record& r, float3 d) { return {d.x * r.size.x, d.y * r.size.y, d.z * r.depth}; }
+    static __device__ float3 in_texels(const Record& r, float3 d) {
+        return {d.x * r.size.x, d.y * r.size.y, d.z * r.depth};
+    }
     static __device__ float3 in_unit(const Record&, float3 d) { return d; }
     __device__ float3 unit(const Record&) const { return {u[0], u[1], u[2]}; }
 
@@ -247,7 +296,7 @@ struct Normalized {
         Normalized p = *this;
         if ((__saturatef(u[0]) == u[0]) & (__saturatef(u[1]) == u[1])) return p;
         for (int axis = 0; axis < 2; axis++) {
-            const float inside = tame(p.u[axis], r.address(axis));
+            const float inside = reduce_coordinate(p.u[axis], r.address(axis));
             p.u[axis] = r.address(axis) == BORDER ? fminf(fmaxf(p.u[axis], -1.0f), 2.0f) : inside;
         }
         return p;
@@ -255,51 +304,61 @@ struct Normalized {
 
     // To the nearest edge, in texels of level 0.
     __device__ float room(const Record& r) const {
-        return fminf((0.5f - fabsf(u[0] - 0.5f)) * r.size.x, (0.5f - fabsf(u[1] - 0.5f)) * r.size.y);
+        return fminf((0.5f - fabsf(u[0] - 0.5f)) * r.size.x,
+                     (0.5f - fabsf(u[1] - 0.5f)) * r.size.y);
     }
 
     // `bias` texels before it on a level of `size` texels, as `cell` plus the result, in cells of
     // 2^`shift` texels, of which `per_cell` is the inverse.
-    __device__ float on_grid(const Record&, int axis, u32, u32 size, u32, float per_cell, float bias, int& cell) const {
+    __device__ float on_grid(const Record&, int axis, u32, u32 size, u32, float per_cell,
+                             float bias, int& cell) const {
         cell = 0;
         return __fmaf_rd(u[axis], size * per_cell, -bias * per_cell);
     }
 };
 
-// The same for a place that is an offset from a texel of level 0. That and its gradients are in texels.
+// The same for a place that is an offset from a texel of level 0. That and its gradients are in
+// texels.
 struct Anchored {
     int origin[2];
     float offset[2];
 
     static __device__ float3 in_texels(const Record&, float3 d) { return d; }
-    static __device__ float3 in_unit(const Record& r, float3 d) { return {d.x / r.size.x, d.y / r.size.y, 0.0f}; }
+    static __device__ float3 in_unit(const Record& r, float3 d) {
+        return {d.x / r.size.x, d.y / r.size.y, 0.0f};
+    }
 
     __device__ float3 unit(const Record& r) const {
         // Whole periods are dropped first, which keeps the direction of a mirrored gradient.
         const auto along = [&](int axis) {
             const bool repeats = r.address(axis) == WRAP || r.address(axis) == MIRROR;
-            return (repeats ? origin[axis] % (int)(2 * r.side(axis)) : origin[axis]) + (offset[axis] == offset[axis] ? offset[axis] : 0.0f);
+            return (repeats ? origin[axis] % (int)(2 * r.side(axis)) : origin[axis]) +
+                   (offset[axis] == offset[axis] ? offset[axis] : 0.0f);
         };
         return in_unit(r, {along(0), along(1), 0.0f});
     }
 
-    __device__ Anchored moved(const Record&, float x, float y) const { return {{origin[0], origin[1]}, {offset[0] + x, offset[1] + y}}; }
+    __device__ Anchored moved(const Record&, float x, float y) const {
+        return {{origin[0], origin[1]}, {offset[0] + x, offset[1] + y}};
+    }
 
     __device__ __forceinline__ Anchored folded(const Record& r) const {
         Anchored p;
         for (int axis = 0; axis < 2; axis++) {
             const int side = r.side(axis), mode = r.address(axis);
-            const float tamed = offset[axis] == offset[axis] ? fminf(fmaxf(offset[axis], -5e8f), 5e8f) : 0.0f;
-            const int steps = __float2int_rd(tamed);
+            const float bounded =
+                offset[axis] == offset[axis] ? fminf(fmaxf(offset[axis], -5e8f), 5e8f) : 0.0f;
+            const int steps = __float2int_rd(bounded);
             int i = min(max(origin[axis], -(1 << 30)), 1 << 30) + steps;
-            float rest = tamed - steps;
+            float rest = bounded - steps;
             if ((u32)i >= side) {
                 if (mode == BORDER) i = min(max(i, -side - 1), 2 * side);
                 else if (mode == CLAMP) rest = i >= side, i = i < 0 ? 0 : side - 1;
                 else {
                     i = (origin[axis] % (2 * side) + steps) % (2 * side);
                     if (i < 0) i += 2 * side;
-                    if (i >= side) i = mode == WRAP ? i - side : (rest = 1.0f - rest, 2 * side - 1 - i);
+                    if (i >= side)
+                        i = mode == WRAP ? i - side : (rest = 1.0f - rest, 2 * side - 1 - i);
                 }
             }
             p.origin[axis] = i, p.offset[axis] = rest;
@@ -308,16 +367,21 @@ struct Anchored {
     }
 
     __device__ float room(const Record& r) const {
-        return min(min(origin[0], (int)r.width - 1 - origin[0]), min(origin[1], (int)r.height - 1 - origin[1]));
+        return min(min(origin[0], (int)r.width - 1 - origin[0]),
+                   min(origin[1], (int)r.height - 1 - origin[1]));
     }
 
-    __device__ float on_grid(const Record& r, int axis, u32 level, u32 size, u32 shift, float per_cell, float bias, int& cell) const {
+    __device__ float on_grid(const Record& r, int axis, u32 level, u32 size, u32 shift,
+                             float per_cell, float bias, int& cell) const {
         const u32 bits = min(level + shift, 30u);
         // One cell back, so that the result is positive.
         cell = (origin[axis] >> bits) - 1;
-        // A level is not exactly a power of two smaller. The difference is under a texel, so floats hold it.
-        const float side = r.side(axis), drift = __fdividef(origin[axis] + offset[axis], side) * (size - side * power_of_half(level));
-        const float within = ((origin[axis] & (1 << bits) - 1) + offset[axis]) * power_of_half(level);
+        // A level is not exactly a power of two smaller. The difference is under a texel, so floats
+        // hold it.
+        const float side = r.side(axis), drift = __fdividef(origin[axis] + offset[axis], side) *
+                                                 (size - side * power_of_half(level));
+        const float within =
+            ((origin[axis] & (1 << bits) - 1) + offset[axis]) * power_of_half(level);
         return __fmaf_rd(within + (drift - bias), per_cell, 1.0f);
     }
 };
@@ -337,8 +401,12 @@ struct Ellipse {
     __device__ bool is_sane() const { return aa + bb < 1e17f; }
     // These are squared. `width` is the minor axis, widened to the anisotropy allowed.
     __device__ float length() const { return 0.5f * (aa + bb + root); }
-    __device__ float width(const Record& r) const { return fmaxf(length() - root, length() * power_of_half(2 * r.anisotropy_log2())); }
-    __device__ float level(const Record& r) const { return fminf(0.5f * rough_log2(width(r)), 31.0f); }
+    __device__ float width(const Record& r) const {
+        return fmaxf(length() - root, length() * power_of_half(2 * r.anisotropy_log2()));
+    }
+    __device__ float level(const Record& r) const {
+        return fminf(0.5f * rough_log2(width(r)), 31.0f);
+    }
 };
 
 MIPTAIL_FN float4 expand(const Record& r, float4 c) {
@@ -356,8 +424,8 @@ MIPTAIL_FN float4 nothing(bool* exact) { return answer(make_float4(0, 0, 0, 0), 
 
 // ---- `sparse`: the hardware filters, once all that it may read is known to be resident ----
 //
-// Nothing may be fetched before it is checked, even to be thrown away: reading a tile while the driver
-// maps or unmaps it is an illegal address, which ends the whole context.
+// Nothing may be fetched before it is checked, even to be thrown away: reading a tile while the
+// driver maps or unmaps it is an illegal address, which ends the whole context.
 
 // A box that holds every texel that the hardware may read for one sample.
 struct Footprint {
@@ -376,9 +444,11 @@ struct Span {
 
 MIPTAIL_FN Span span(const Record& r, int axis, u32 side, u32 level, const Footprint& f) {
     const int size = max(side >> level, 1u), shift = r.tile_shift(axis);
-    const float middle = f.center[axis] * size, half = axis < 2 ? f.reach[axis] * size + f.pad : f.pad;
+    const float middle = f.center[axis] * size,
+                half = axis < 2 ? f.reach[axis] * size + f.pad : f.pad;
     const int low = __float2int_rd(middle - half), high = __float2int_rd(middle + half);
-    Span s = {min(max(low, 0), size - 1) >> shift, min(high, size - 1) >> shift, ((size - 1) >> shift) + 1};
+    Span s = {min(max(low, 0), size - 1) >> shift, min(high, size - 1) >> shift,
+              ((size - 1) >> shift) + 1};
     if ((low < 0 || high >= size) && r.address(axis) == WRAP) {
         if (low < 0) s.first = (max(low + size, 0) >> shift) - s.count;
         if (high >= size) s.last = (min(high - size, size - 1) >> shift) + s.count;
@@ -388,12 +458,13 @@ MIPTAIL_FN Span span(const Record& r, int axis, u32 side, u32 level, const Footp
 
 // Whether a level has all of a footprint, for a sample that asked for levels up to `last`.
 template <int S>
-MIPTAIL_FN bool covers(const Textures& t, const Record& record, const Footprint& f, u32 level, u32 last) {
+MIPTAIL_FN bool covers(const Textures& t, const Record& record, const Footprint& f, u32 level,
+                       u32 last) {
     bool all = true;
     // A byte of `step` for each axis. Most footprints take one turn, so all is worked out in each.
 #pragma unroll 1
     for (u32 step = 0;;) {
-        const Record r = again(t, record);
+        const Record r = reload(t, record);
         const bool is_tail = level >= r.tail_level();
         const int layer = S == LAYERED ? f.layer : 0;
         Span x = {0, 0, 1}, y = x, z = {layer, layer, layer + 1};
@@ -401,41 +472,56 @@ MIPTAIL_FN bool covers(const Textures& t, const Record& record, const Footprint&
             x = span(r, 0, r.width, level, f), y = span(r, 1, r.height, level, f);
             if (S == VOLUME) z = span(r, 2, r.depth, level, f);
         }
-        const int i = x.first + (step & 255), j = y.first + (step >> 8 & 255), k = z.first + (S == VOLUME ? step >> 16 : 0);
-        step = i < x.last ? step + 1 : j < y.last ? (step | 255) + 1 : k < z.last ? (step | 65535) + 1 : 0;
-        const u32 row = (S == FLAT ? 0 : z.at(k) * (is_tail ? r.tail_row(1) : r.row_stride())) + y.at(j);
-        all &= Search(t, r.slot, is_tail ? TAIL : level, x.at(i), row).visit(t, why_read(r, level, last));
+        const int i = x.first + (step & 255), j = y.first + (step >> 8 & 255),
+                  k = z.first + (S == VOLUME ? step >> 16 : 0);
+        step = i < x.last   ? step + 1
+               : j < y.last ? (step | 255) + 1
+               : k < z.last ? (step | 65535) + 1
+                            : 0;
+        const u32 row =
+            (S == FLAT ? 0 : z.at(k) * (is_tail ? r.tail_row(1) : r.row_stride())) + y.at(j);
+        all &=
+            Search(t, r.slot, is_tail ? TAIL : level, x.at(i), row).visit(t, why_read(level, last));
         if (step == 0) return all;
     }
 }
 
-// `covers` for levels `first` to `last`, and nearly all samples: those away from the level's edges. It
-// reports no miss, and false only means that `covers` must decide.
+// `covers` for levels `first` to `last`, and nearly all samples: those away from the level's edges.
+// It reports no miss, and false only means that `covers` must decide.
 //
 // Integer instructions run at half the rate of float ones, so this works in fractions of a tile.
 template <int S>
-MIPTAIL_FN bool plainly_covers(const Textures& t, const Record& r, const Footprint& f, u32 first, u32 last) {
+MIPTAIL_FN bool covers_interior(const Textures& t, const Record& r, const Footprint& f, u32 first,
+                                u32 last) {
     if (last == r.tail_level()) {
-        const bool has_tail = Search(t, r.slot, TAIL, 0, S == LAYERED ? r.tail_row(f.layer) : 0).finish(t);
+        const bool has_tail =
+            Search(t, r.slot, TAIL, 0, S == LAYERED ? r.tail_row(f.layer) : 0).finish(t);
         if (!has_tail || first == last--) return has_tail;
     }
-    const float columns = r.size.x * r.per_tile.x * power_of_half(first), rows = r.size.y * r.per_tile.y * power_of_half(first);
-    // In the coarsest level's texels, and one more, since a level's size is rounded down and here it is not.
+    const float columns = r.size.x * r.per_tile.x * power_of_half(first),
+                rows = r.size.y * r.per_tile.y * power_of_half(first);
+    // In the coarsest level's texels, and one more, since a level's size is rounded down and here
+    // it is not.
     const float pad = (f.pad + 1.0f) * power_of_half(first - last);
-    const float half_x = f.reach[0] * columns + pad * r.per_tile.x, half_y = f.reach[1] * rows + pad * r.per_tile.y;
+    const float half_x = f.reach[0] * columns + pad * r.per_tile.x,
+                half_y = f.reach[1] * rows + pad * r.per_tile.y;
     const float x0 = f.center[0] * columns - half_x, x1 = f.center[0] * columns + half_x;
     const float y0 = f.center[1] * rows - half_y, y1 = f.center[1] * rows + half_y;
     if (!((x0 > 0.0f) & (y0 > 0.0f) & (x1 < columns) & (y1 < rows))) return false;
-    const u32 left = whole(x0), right = whole(x1), bottom = whole(y1), base = S == LAYERED ? f.layer * r.row_stride() : 0;
+    const u32 left = whole(x0), right = whole(x1), bottom = whole(y1),
+              base = S == LAYERED ? f.layer * r.row_stride() : 0;
     bool covered = true;
 #pragma unroll 1
     for (u32 x = left, y = whole(y0);;) {
         const u32 slot = opaque(r.slot);
-        const auto search = [&](u32 up) { return Search(t, slot, first + up, x >> up, base + (y >> up)); };
-        // First without a search, so that the loads overlap: most tiles are in their first cell, and not due.
+        const auto search = [&](u32 up) {
+            return Search(t, slot, first + up, x >> up, base + (y >> up));
+        };
+        // First without a search, so that the loads overlap: most tiles are in their first cell,
+        // and not due.
         bool all = search(0).is_settled(t);
         if (last > first) all &= search(1).is_settled(t);
-        // No sample spans more than three levels.
+        // A sample can span more than two levels, because of the margin.
 #pragma unroll 1
         for (u32 up = all ? 2 : 0; first + up <= last; up++) covered &= search(up).finish(t);
         if ((x == right) & (y == bottom)) return covered;
@@ -455,12 +541,15 @@ MIPTAIL_FN float4 hardware_grad(u64 handle, float3 p, u32 layer, float3 dx, floa
     const float2 dx2 = make_float2(dx.x, dx.y), dy2 = make_float2(dy.x, dy.y);
     if (S == FLAT) return tex2DGrad<float4>(handle, p.x, p.y, dx2, dy2);
     if (S == LAYERED) return tex2DLayeredGrad<float4>(handle, p.x, p.y, layer, dx2, dy2);
-    return tex3DGrad<float4>(handle, p.x, p.y, p.z, make_float4(dx.x, dx.y, dx.z, 0), make_float4(dy.x, dy.y, dy.z, 0));
+    return tex3DGrad<float4>(handle, p.x, p.y, p.z, make_float4(dx.x, dx.y, dx.z, 0),
+                             make_float4(dy.x, dy.y, dy.z, 0));
 }
 
-// Whether levels `first` to `last` have the footprint. If not, samples the finest that has, from `level` up.
+// Whether levels `first` to `last` have the footprint. If not, samples the finest that has, from
+// `level` up.
 template <int S>
-MIPTAIL_FN bool covers_or_falls_back(const Textures& t, const Record& record, Footprint f, float3 p, u32 first, float level, u32 last, float4& color) {
+MIPTAIL_FN bool covers_or_falls_back(const Textures& t, const Record& record, Footprint f, float3 p,
+                                     u32 first, float level, u32 last, float4& color) {
     bool all = true, is_asked = true;
     u32 l = first;
 #pragma unroll 1
@@ -468,27 +557,37 @@ MIPTAIL_FN bool covers_or_falls_back(const Textures& t, const Record& record, Fo
         all &= covers<S>(t, record, f, l, last);
         if (is_asked && l < last) continue;
         if (all || !is_asked && l == record.tail_level()) break;
-        if (is_asked) l = min(__float2uint_rd(level + (record.filter() == TRILINEAR ? 0.0f : 0.5f)), last) - 1;
+        if (is_asked)
+            l = min(__float2uint_rd(level + (record.filter() == TRILINEAR ? 0.0f : 0.5f)), last) -
+                1;
         f.reach[0] = f.reach[1] = 0.0f, all = true, is_asked = false;
     }
     if (!is_asked) {
-        const Record r = again(t, record);
+        const Record r = reload(t, record);
         const bool is_tail = l == r.tail_level();
-        const u64 handle = r.filter() == TRILINEAR && !is_tail ? r.one_level_handle() : record.handle;
-        color = all ? expand(r, hardware_level<S>(handle, p, f.layer, is_tail ? fmaxf(level, l) : l)) : r.fallback();
+        if (!all)
+            all =
+                Search(t, r.slot, PATCHED_TAIL, 0, S == LAYERED ? r.tail_row(f.layer) : 0).find(t);
+        const u64 handle =
+            r.filter() == TRILINEAR && !is_tail ? r.one_level_handle() : record.handle;
+        color =
+            all ? expand(r, hardware_level<S>(handle, p, f.layer, is_tail ? fmaxf(level, l) : l))
+                : r.fallback();
     }
     return is_asked;
 }
 
 // `dx` and `dy` count only with GRADIENTS, and `level` is then ours for them.
 template <int S, bool GRADIENTS>
-MIPTAIL_FN float4 sample_sparse(const Textures& t, const Record& r, float3 p, u32 layer, float level, float3 dx, float3 dy, bool* exact) {
+MIPTAIL_FN float4 sample_sparse(const Textures& t, const Record& r, float3 p, u32 layer,
+                                float level, float3 dx, float3 dy, bool* exact) {
     // A sixteenth of a texel is far more than either side's rounding.
     Footprint f = {{p.x, p.y, p.z}, {0.0f, 0.0f}, r.filter() == POINT ? 0.0625f : 0.5625f, layer};
-    if ((__saturatef(p.x) != p.x) | (__saturatef(p.y) != p.y) | (S == VOLUME && __saturatef(p.z) != p.z)) {
-        f.center[0] = tame(p.x, r.address(0));
-        f.center[1] = tame(p.y, r.address(1));
-        if (S == VOLUME) f.center[2] = tame(p.z, r.address(2));
+    if ((__saturatef(p.x) != p.x) | (__saturatef(p.y) != p.y) |
+        (S == VOLUME && __saturatef(p.z) != p.z)) {
+        f.center[0] = reduce_coordinate(p.x, r.address(0));
+        f.center[1] = reduce_coordinate(p.y, r.address(1));
+        if (S == VOLUME) f.center[2] = reduce_coordinate(p.z, r.address(2));
     }
     if (GRADIENTS && level > 24.0f) dx = {64.0f, 64.0f, 64.0f}, dy = {64.0f, -64.0f, 0.0f};
     if (GRADIENTS && r.anisotropy_log2()) {
@@ -497,26 +596,31 @@ MIPTAIL_FN float4 sample_sparse(const Textures& t, const Record& r, float3 p, u3
         f.reach[1] = 0.6f * rough_sqrt(dx.y * dx.y + dy.y * dy.y);
         f.pad = 1.5f;
     }
-    // Measured: by gradients, the hardware's level is from 0.23 below ours to 0.18 above it. It blends in
-    // steps of 1/256, so a smaller fraction does not reach the next level.
-    const float margin = GRADIENTS ? 0.25f : 0.0f;
+    // By gradients, the hardware's level differs from ours. The library measures that at start-up.
+    // The hardware blends in steps of 1/256, so a smaller fraction does not reach the next level.
+    const float margin = GRADIENTS ? t.level_margin : 0.0f;
     const bool blends = r.filter() == TRILINEAR;
-    const u32 first = min(__float2uint_rd(level + (blends ? -margin : 0.5f - margin)), r.tail_level());
-    const u32 last = min(__float2uint_rd(level + (blends ? 0.999f + margin : 0.5f + margin)), r.tail_level());
-    const u64 handle = blends && first == last && first < r.tail_level() ? r.one_level_handle() : r.handle;
+    const u32 first =
+        min(__float2uint_rd(level + (blends ? -margin : 0.5f - margin)), r.tail_level());
+    const u32 last =
+        min(__float2uint_rd(level + (blends ? 0.999f + margin : 0.5f + margin)), r.tail_level());
+    const u64 handle =
+        blends && first == last && first < r.tail_level() ? r.one_level_handle() : r.handle;
     // One way out, so that the threads of a warp come together again before they fetch.
-    bool is_exact = S != VOLUME && plainly_covers<S>(t, r, f, first, last);
+    bool is_exact = S != VOLUME && covers_interior<S>(t, r, f, first, last);
     float4 color;
     if (!is_exact) is_exact = covers_or_falls_back<S>(t, r, f, p, first, level, last, color);
-    if (is_exact) color = expand(r, GRADIENTS ? hardware_grad<S>(handle, p, layer, dx, dy) : hardware_level<S>(handle, p, layer, level));
+    if (is_exact)
+        color = expand(r, GRADIENTS ? hardware_grad<S>(handle, p, layer, dx, dy)
+                                    : hardware_level<S>(handle, p, layer, level));
     return answer(color, is_exact, exact);
 }
 
 // ---- `atlas`: the hardware filters within a page, and we do the rest ----
 //
-// A page is one layer of an array, with black beyond its edges. So a bilinear sample across an edge is
-// simply the sum of the same sample from each page. A tail's first two levels start at the halves
-// of its page's top, and the rest at the eighths of its middle.
+// A page is one layer of an array, with black beyond its edges. So a bilinear sample across an edge
+// is simply the sum of the same sample from each page. A tail's first two levels start at the
+// halves of its page's top, and the rest at the eighths of its middle.
 
 MIPTAIL_FN void add(float4& sum, float4 c, float weight) {
     sum = {sum.x + c.x * weight, sum.y + c.y * weight, sum.z + c.z * weight, sum.w + c.w * weight};
@@ -536,7 +640,8 @@ struct Spot {
         const bool is_tail = may_be_tail && level >= r.tail_level();
         if (is_tail) {
             const float nth = level - r.tail_level();
-            x += nth < 2.0f ? 0.5f * nth : 0.125f * nth - 0.25f, y += nth < 2.0f ? 0.0f : 0.5f, level = TAIL;
+            x += nth < 2.0f ? 0.5f * nth : 0.125f * nth - 0.25f, y += nth < 2.0f ? 0.0f : 0.5f,
+                level = TAIL;
         }
         if (S == LAYERED) row += layer * (is_tail ? 1 : r.row_stride());
         return *this;
@@ -546,9 +651,12 @@ struct Spot {
     template <class Place>
     static __device__ __forceinline__ Spot of(const Record& r, const Place& p, u32 level) {
         int column, row;
-        const float x = p.on_grid(r, 0, level, r.width >> level, r.tile_shift(0), r.per_tile.x, 0.5f, column);
-        const float y = p.on_grid(r, 1, level, r.height >> level, r.tile_shift(1), r.per_tile.y, 0.5f, row);
-        return {level, column + whole(x), row + whole(y), x - whole(x) + 0.5f * r.per_tile.x, y - whole(y) + 0.5f * r.per_tile.y};
+        const float x =
+            p.on_grid(r, 0, level, r.width >> level, r.tile_shift(0), r.per_tile.x, 0.5f, column);
+        const float y =
+            p.on_grid(r, 1, level, r.height >> level, r.tile_shift(1), r.per_tile.y, 0.5f, row);
+        return {level, column + whole(x), row + whole(y), x - whole(x) + 0.5f * r.per_tile.x,
+                y - whole(y) + 0.5f * r.per_tile.y};
     }
 
     // Whether the second texel is in the next page.
@@ -556,8 +664,13 @@ struct Spot {
     __device__ bool runs_down(const Record& r) const { return y > 1.0f - 0.5f * r.per_tile.y; }
 
     // The same place from a neighbouring page: bit 0 for right, and 1 for down.
-    __device__ Spot from(u32 k) const { return {level, column + (k & 1), row + (k >> 1), k & 1 ? x - 1.0f : x, k & 2 ? y - 1.0f : y}; }
-    __device__ __forceinline__ Search search(const Textures& t, const Record& r) const { return Search(t, r.slot, level, column, row); }
+    __device__ Spot from(u32 k) const {
+        return {level, column + (k & 1), row + (k >> 1), k & 1 ? x - 1.0f : x,
+                k & 2 ? y - 1.0f : y};
+    }
+    __device__ __forceinline__ Search search(const Textures& t, const Record& r) const {
+        return Search(t, r.slot, level, column, row);
+    }
 };
 
 template <class Place>
@@ -565,33 +678,44 @@ MIPTAIL_FN bool is_inside(const Record& r, const Place& p, u32 level) {
     return (r.filter() != POINT) & (p.room(r) * power_of_half(level) > 1.0f);
 }
 
-// Nearly all samples of one tap: inside their levels, short of the tail, and with no miss to report.
+// Nearly all samples of one tap: inside their levels, short of the tail, and with no miss to
+// report.
 template <int S, class Place>
-MIPTAIL_FN bool plainly_filter(const Textures& t, const Record& r, const Place& p, u32 layer, u32 first, float blend, float4& sum) {
+MIPTAIL_FN bool filter_interior(const Textures& t, const Record& r, const Place& p, u32 layer,
+                                u32 first, float blend, float4& sum) {
     const u32 last = first + (blend > 0.0f);
     if (!(is_inside(r, p, last) & (last < r.tail_level()))) return false;
-    const Spot<S> a = Spot<S>::of(r, p, first).in_layer(r, layer, false), b = Spot<S>::of(r, p, last).in_layer(r, layer, false);
+    const Spot<S> a = Spot<S>::of(r, p, first).in_layer(r, layer, false),
+                  b = Spot<S>::of(r, p, last).in_layer(r, layer, false);
     const Search fine = a.search(t, r), coarse = b.search(t, r);
     const bool has_fine = fine.is_settled(t), has_coarse = coarse.is_settled(t) & (blend > 0.0f);
     // Both objects first, so that the fetches overlap.
-    const u64 fine_slab = r.slab_handle(has_fine ? fine.cell.z : 0, false), coarse_slab = r.slab_handle(has_coarse ? coarse.cell.z : 0, false);
+    const u64 fine_slab = r.slab_handle(has_fine ? fine.cell.z : 0, false),
+              coarse_slab = r.slab_handle(has_coarse ? coarse.cell.z : 0, false);
     float4 c = {}, d = {};
     if (has_fine) c = read_page(fine_slab, fine.cell.z, a.x, a.y);
     if (has_coarse) d = read_page(coarse_slab, coarse.cell.z, b.x, b.y);
     bool all = true;
-    if (!has_fine | has_coarse != (blend > 0.0f) | a.runs_across(r) | a.runs_down(r) | b.runs_across(r) | b.runs_down(r)) {
-        // A bit for each page still to be read: the first, right, below and diagonal, on each level.
-        const auto pages = [&](const Spot<S>& spot, bool has_first) { return (spot.runs_across(r) ? 3 : 1) * (spot.runs_down(r) ? 5 : 1) - has_first; };
+    if (!has_fine | has_coarse != (blend > 0.0f) | a.runs_across(r) | a.runs_down(r) |
+        b.runs_across(r) | b.runs_down(r)) {
+        // A bit for each page still to be read: the first, right, below and diagonal, on each
+        // level.
+        const auto pages = [&](const Spot<S>& spot, bool has_first) {
+            return (spot.runs_across(r) ? 3 : 1) * (spot.runs_down(r) ? 5 : 1) - has_first;
+        };
 #pragma unroll 1
-        for (u32 left = pages(a, has_fine) | (blend > 0.0f ? pages(b, has_coarse) << 4 : 0); left;) {
-            // First page first, as above, so that the sum does not depend on which of the two read it.
+        for (u32 left = pages(a, has_fine) | (blend > 0.0f ? pages(b, has_coarse) << 4 : 0);
+             left;) {
+            // First page first, as above, so that the sum does not depend on which of the two read
+            // it.
             const u32 k = __ffs(left) - 1;
             left ^= 1 << k;
             const Spot<S> spot = (k & 4 ? b : a).from(k & 3);
             Search search = spot.search(t, r);
             if (!search.finish(t)) all = false;
             else {
-                const float4 part = read_page(r.slab_handle(search.cell.z, false), search.cell.z, spot.x, spot.y);
+                const float4 part =
+                    read_page(r.slab_handle(search.cell.z, false), search.cell.z, spot.x, spot.y);
                 if (k & 4) add(d, part, 1.0f);
                 else add(c, part, 1.0f);
             }
@@ -602,42 +726,60 @@ MIPTAIL_FN bool plainly_filter(const Textures& t, const Record& r, const Place& 
     return all;
 }
 
-// Texel `k` of the four around any place, with its share of the weight. False if that is the border.
+// Texel `k` of the four around any place, with its share of the weight. False if that is the
+// border.
 template <int S, class Place>
-MIPTAIL_FN bool find_texel(const Record& r, const Place& p, u32 level, u32 k, Spot<S>& spot, float& weight) {
+MIPTAIL_FN bool find_texel(const Record& r, const Place& p, u32 level, u32 k, Spot<S>& spot,
+                           float& weight) {
     bool is_texel = true;
     const auto along = [&](int axis, float per_tile, u32& tile) {
         const int size = max(r.side(axis) >> level, 1u), is_next = k >> axis & 1;
         int i;
-        const float x = p.on_grid(r, axis, level, size, 0, 1.0f, r.filter() == POINT ? 0.0f : 0.5f, i);
+        const float x =
+            p.on_grid(r, axis, level, size, 0, 1.0f, r.filter() == POINT ? 0.0f : 0.5f, i);
         // In steps of 1/256, as the hardware has it.
         const float fraction = floorf((x - floorf(x)) * 256.0f + 0.5f) / 256.0f;
         if (r.filter() != POINT) weight *= is_next ? fraction : 1.0f - fraction;
         i += __float2int_rd(x) + is_next;
         is_texel &= (u32)i < size || r.address(axis) != BORDER;
-        i = r.address(axis) == WRAP ? (i < 0 ? size - 1 : i < size ? i : 0) : min(max(i, 0), size - 1);
+        i = r.address(axis) == WRAP ? (i < 0      ? size - 1
+                                       : i < size ? i
+                                                  : 0)
+                                    : min(max(i, 0), size - 1);
         tile = i >> r.tile_shift(axis);
         return (i - (tile << r.tile_shift(axis)) + 0.5f) * per_tile;
     };
-    spot.level = level, spot.x = along(0, r.per_tile.x, spot.column), spot.y = along(1, r.per_tile.y, spot.row);
+    spot.level = level, spot.x = along(0, r.per_tile.x, spot.column),
+    spot.y = along(1, r.per_tile.y, spot.row);
     return is_texel;
 }
 
-// Adds part `k` of a sample of one level, anywhere: a page's share inside the level, and else a texel's.
-// Sets `k` to the next part, or to 0 after the last.
+// Adds part `k` of a sample of one level, anywhere: a page's share inside the level, and else a
+// texel's. Sets `k` to the next part, or to 0 after the last. The sample asked for levels up to
+// `last`; if that is PATCHED_TAIL, this reads the tail of that name.
 template <int S, class Place>
-MIPTAIL_FN bool add_part(const Textures& t, const Record& r, const Place& p, u32 layer, u32 level, u32 last, u32& k, float4& sum, float weight) {
+MIPTAIL_FN bool add_part(const Textures& t, const Record& r, const Place& p, u32 layer, u32 level,
+                         u32 last, u32& k, float4& sum, float weight) {
     const bool by_texel = !is_inside(r, p, level);
     bool is_border = false;
     u32 parts = r.filter() == POINT ? 0 : 3;
     Spot<S> spot;
     if (by_texel) is_border = !find_texel(r, p, level, k, spot, weight);
-    else spot = Spot<S>::of(r, p, level), parts = spot.runs_across(r) | spot.runs_down(r) << 1, spot = spot.from(k);
+    else
+        spot = Spot<S>::of(r, p, level), parts = spot.runs_across(r) | spot.runs_down(r) << 1,
+        spot = spot.from(k);
     k = k - parts & parts;
-    Search search = spot.in_layer(r, layer, true).search(t, r);
-    if (!search.visit(t, why_read(r, level, last))) return false;
-    const Record s = again(t, r);
-    if (weight > 0.0f) add(sum, is_border ? s.border() : read_page(s.slab_handle(search.cell.z, by_texel), search.cell.z, spot.x, spot.y), weight);
+    spot.in_layer(r, layer, true);
+    if (last == PATCHED_TAIL) spot.level = PATCHED_TAIL;
+    Search search = spot.search(t, r);
+    if (!search.visit(t, why_read(level, last))) return false;
+    const Record s = reload(t, r);
+    if (weight > 0.0f)
+        add(sum,
+            is_border
+                ? s.border()
+                : read_page(s.slab_handle(search.cell.z, by_texel), search.cell.z, spot.x, spot.y),
+            weight);
     return true;
 }
 
@@ -646,52 +788,63 @@ MIPTAIL_FN u32 spread_taps(const Record& r, const Ellipse& e, float2& step) {
     const float major = e.length(), minor = fmaxf(e.width(r), 1.0f);
     if (!e.is_sane() || major < 1.1f * minor) return 1;
     // The major axis, as whichever of two equivalent mixes of the gradients is better conditioned.
-    const float m = __fdividef(e.aa > e.bb ? major - e.bb : e.ab, major), n = __fdividef(e.aa > e.bb ? e.ab : major - e.aa, major);
+    const float m = __fdividef(e.aa > e.bb ? major - e.bb : e.ab, major),
+                n = __fdividef(e.aa > e.bb ? e.ab : major - e.aa, major);
     const float2 axis = {e.a.x * m + e.b.x * n, e.a.y * m + e.b.y * n};
     const float length = rough_sqrt(major), width = rough_sqrt(minor);
-    const u32 taps = min(max(whole(__fdividef(length, width) + 0.95f), 2u), 1u << r.anisotropy_log2());
+    const u32 taps =
+        min(max(whole(__fdividef(length, width) + 0.95f), 2u), 1u << r.anisotropy_log2());
     // The taps' own widths make up the rest of the length, so nothing jumps as a tap is added.
-    const float spacing = __fdividef(length - width, taps - 1) * rsqrtf(axis.x * axis.x + axis.y * axis.y);
+    const float spacing =
+        __fdividef(length - width, taps - 1) * rsqrtf(axis.x * axis.x + axis.y * axis.y);
     step = {axis.x * spacing, axis.y * spacing};
     return taps;
 }
 
 // The mean of `taps` samples, `step` texels apart.
 template <int S, class Place>
-MIPTAIL_FN float4 sample_atlas(const Textures& t, const Record& r, const Place& p, u32 layer, float level, u32 taps, float2 step, bool* exact) {
+MIPTAIL_FN float4 sample_atlas(const Textures& t, const Record& r, const Place& p, u32 layer,
+                               float level, u32 taps, float2 step, bool* exact) {
     level = fmaxf(level, 0.0f);
     u32 first = whole(r.filter() == TRILINEAR ? level : level + 0.5f);
     float blend = r.filter() == TRILINEAR ? level - first : 0.0f;
     float4 sum;
     if (taps == 1) {
-        if (plainly_filter<S>(t, r, p.folded(r), layer, first, blend, sum)) return answer(expand(r, sum), true, exact);
+        if (filter_interior<S>(t, r, p.folded(r), layer, first, blend, sum))
+            return answer(expand(r, sum), true, exact);
         // As they were, but this way no registers hold them meanwhile.
         taps = opaque(1), step = {0.0f, 0.0f};
     }
 
-    const u32 coarsest = again(t, r).last_level();
+    const u32 coarsest = reload(t, r).last_level();
     if (first >= coarsest) first = coarsest, blend = 0.0f;
     // The levels asked for, and if one fails, one tap of single levels from the first up.
-    const u32 last = first + (blend > 0.0f);
+    u32 last = first + (blend > 0.0f);
 #pragma unroll 1
     for (bool is_exact = true;; first += !is_exact, is_exact = false, blend = 0.0f, taps = 1) {
         bool all = true;
         sum = {0.0f, 0.0f, 0.0f, 0.0f};
 #pragma unroll 1
         for (u32 i = 0, k = 0; i < 2 * taps; i += k ? 0 : blend > 0.0f ? 1 : 2) {
-            const Record s = again(t, r);
-            const float count = opaque(taps), along = (i >> 1) + 0.5f - 0.5f * count, weight = __fdividef(fabsf((~i & 1) - blend), count);
-            all &= add_part<S>(t, s, p.moved(s, step.x * along, step.y * along).folded(s), layer, first + (i & 1), last, k, sum, weight);
+            const Record s = reload(t, r);
+            const float count = opaque(taps), along = (i >> 1) + 0.5f - 0.5f * count,
+                        weight = __fdividef(fabsf((~i & 1) - blend), count);
+            all &= add_part<S>(t, s, p.moved(s, step.x * along, step.y * along).folded(s), layer,
+                               first + (i & 1), last, k, sum, weight);
         }
-        const Record s = again(t, r);
+        const Record s = reload(t, r);
         if (all) return answer(expand(s, sum), is_exact, exact);
-        if (first >= s.tail_level()) return answer(s.fallback(), false, exact);
+        if (first < s.tail_level()) continue;
+        if (last == PATCHED_TAIL) return answer(s.fallback(), false, exact);
+        // The tail is missing too. One more turn, on the same level, looks for a patched one.
+        last = PATCHED_TAIL, first -= !is_exact;
     }
 }
 
 // ---- Both ----
 
-// The member of a set that covers a place, or 0. Moves the place into it: a set's v runs up, and a texture's down.
+// The member of a set that covers a place, or 0. Moves the place into it: a set's v runs up, and a
+// texture's down.
 MIPTAIL_FN TextureId enter_set(const Textures& t, const Record& set, Normalized& p) {
     if (!((p.u[0] >= 0.0f) & (p.u[1] >= 0.0f) & (p.u[0] + p.u[1] < 262144.0f))) return 0;
     const u32 u = whole(p.u[0]), v = whole(p.u[1]);
@@ -703,7 +856,8 @@ MIPTAIL_FN TextureId enter_set(const Textures& t, const Record& set, Normalized&
 MIPTAIL_FN TextureId enter_set(const Textures&, const Record&, Anchored&) { return ~0u; }
 
 template <int S, bool GRADIENTS, class Place>
-MIPTAIL_FN float4 sample(const Textures& t, TextureId id, Place p, u32 layer, float level, float3 dx, float3 dy, bool* exact) {
+MIPTAIL_FN float4 sample(const Textures& t, TextureId id, Place p, u32 layer, float level,
+                         float3 dx, float3 dy, bool* exact) {
     Record r;
     if (!find_record(t, id, r)) return nothing(exact);
     if (r.shape() != S) {
@@ -719,7 +873,8 @@ MIPTAIL_FN float4 sample(const Textures& t, TextureId id, Place p, u32 layer, fl
     // Rounded here, so that a tie cannot send the hardware to a level that was not checked.
     if (!GRADIENTS && r.filter() != TRILINEAR) level = floorf(level + 0.5f);
     if (S == VOLUME || !t.is_atlas) {
-        return sample_sparse<S, GRADIENTS>(t, r, p.unit(r), layer, level, Place::in_unit(r, dx), Place::in_unit(r, dy), exact);
+        return sample_sparse<S, GRADIENTS>(t, r, p.unit(r), layer, level, Place::in_unit(r, dx),
+                                           Place::in_unit(r, dy), exact);
     }
     float2 step = {0.0f, 0.0f};
     const u32 taps = GRADIENTS && r.anisotropy_log2() ? spread_taps(r, ellipse, step) : 1;
@@ -733,106 +888,136 @@ MIPTAIL_FN float4 fetch(const Textures& t, TextureId id, int3 texel, u32 level, 
     level = min(level, r.last_level());
     const int w = max(r.width >> level, 1u), h = max(r.height >> level, 1u);
     const int d = S == VOLUME ? max(r.depth >> level, 1u) : r.depth;
-    const int x = min(max(texel.x, 0), w - 1), y = min(max(texel.y, 0), h - 1), z = min(max(texel.z, 0), d - 1);
+    const int x = min(max(texel.x, 0), w - 1), y = min(max(texel.y, 0), h - 1),
+              z = min(max(texel.z, 0), d - 1);
     r.filter_by_point();
     if (S == VOLUME || !t.is_atlas) {
         r.handle = r.point_handle();
-        return sample_sparse<S, false>(t, r, {(x + 0.5f) / w, (y + 0.5f) / h, (z + 0.5f) / d}, z, level, {}, {}, exact);
+        return sample_sparse<S, false>(t, r, {(x + 0.5f) / w, (y + 0.5f) / h, (z + 0.5f) / d}, z,
+                                       level, {}, {}, exact);
     }
-    const auto offset = [&](int i, int size, int side) { return 0.5f * (1 << level) + __fdividef(i + 0.5f, size) * (side - (size << level)); };
-    const Anchored center = {{x << level, y << level}, {offset(x, w, r.width), offset(y, h, r.height)}};
+    const auto offset = [&](int i, int size, int side) {
+        return 0.5f * (1 << level) + __fdividef(i + 0.5f, size) * (side - (size << level));
+    };
+    const Anchored center = {{x << level, y << level},
+                             {offset(x, w, r.width), offset(y, h, r.height)}};
     return sample_atlas<S>(t, r, center, z, level, 1, {}, exact);
 }
 
 MIPTAIL_FN float3 flat(float2 v) { return make_float3(v.x, v.y, 0.0f); }
 MIPTAIL_FN Normalized at(float2 uv) { return {{uv.x, uv.y, 0.0f}}; }
 MIPTAIL_FN Normalized at(float3 uvw) { return {{uvw.x, uvw.y, uvw.z}}; }
-MIPTAIL_FN Anchored at(int2 origin, float2 offset) { return {{origin.x, origin.y}, {offset.x, offset.y}}; }
+MIPTAIL_FN Anchored at(int2 origin, float2 offset) {
+    return {{origin.x, origin.y}, {offset.x, offset.y}};
+}
 
 }  // namespace detail
 
-// These two also take a UDIM set, whose `v` runs upward. Where it has no member, they give its fallback
-// colour, as exact.
+// These two also take a UDIM set, whose `v` runs upward. Where it has no member, they give its
+// fallback colour, as exact.
 
 // Samples at a level, which a trilinear sampler blends if it has a fraction.
-MIPTAIL_FN float4 sample_level(const Textures& textures, TextureId id, float2 uv, float level, bool* exact = nullptr) {
-    return detail::sample<detail::FLAT, false>(textures, id, detail::at(uv), 0, level, {}, {}, exact);
+MIPTAIL_FN float4 sample_level(const Textures& textures, TextureId id, float2 uv, float level,
+                               bool* exact = nullptr) {
+    return detail::sample<detail::FLAT, false>(textures, id, detail::at(uv), 0, level, {}, {},
+                                               exact);
 }
 
 // Samples by the change of `uv` from one pixel to the next, across and down.
-MIPTAIL_FN float4 sample_grad(const Textures& textures, TextureId id, float2 uv, float2 ddx, float2 ddy,
-                              bool* exact = nullptr) {
+MIPTAIL_FN float4 sample_grad(const Textures& textures, TextureId id, float2 uv, float2 ddx,
+                              float2 ddy, bool* exact = nullptr) {
     using detail::flat;
-    return detail::sample<detail::FLAT, true>(textures, id, detail::at(uv), 0, 0.0f, flat(ddx), flat(ddy), exact);
+    return detail::sample<detail::FLAT, true>(textures, id, detail::at(uv), 0, 0.0f, flat(ddx),
+                                              flat(ddy), exact);
 }
 
-// The same two at `offset` from the corner of the texel `origin` of level 0. The offset and the gradients
-// are in texels of level 0. A float `uv` has steps of a sixteenth of a texel in a picture a million wide.
-MIPTAIL_FN float4 sample_level_at(const Textures& textures, TextureId id, int2 origin, float2 offset, float level,
-                                  bool* exact = nullptr) {
-    return detail::sample<detail::FLAT, false>(textures, id, detail::at(origin, offset), 0, level, {}, {}, exact);
+// The same two at `offset` from the corner of the texel `origin` of level 0. The offset and the
+// gradients are in texels of level 0. A float `uv` has steps of a sixteenth of a texel in a picture
+// a million wide.
+MIPTAIL_FN float4 sample_level_at(const Textures& textures, TextureId id, int2 origin,
+                                  float2 offset, float level, bool* exact = nullptr) {
+    return detail::sample<detail::FLAT, false>(textures, id, detail::at(origin, offset), 0, level,
+                                               {}, {}, exact);
 }
 
-MIPTAIL_FN float4 sample_grad_at(const Textures& textures, TextureId id, int2 origin, float2 offset, float2 ddx,
-                                 float2 ddy, bool* exact = nullptr) {
+MIPTAIL_FN float4 sample_grad_at(const Textures& textures, TextureId id, int2 origin, float2 offset,
+                                 float2 ddx, float2 ddy, bool* exact = nullptr) {
     using detail::flat;
-    return detail::sample<detail::FLAT, true>(textures, id, detail::at(origin, offset), 0, 0.0f, flat(ddx), flat(ddy), exact);
+    return detail::sample<detail::FLAT, true>(textures, id, detail::at(origin, offset), 0, 0.0f,
+                                              flat(ddx), flat(ddy), exact);
 }
 
 // One texel of a level, unfiltered. A position outside the level means the nearest texel inside.
-MIPTAIL_FN float4 fetch(const Textures& textures, TextureId id, int2 texel, unsigned int level, bool* exact = nullptr) {
+MIPTAIL_FN float4 fetch(const Textures& textures, TextureId id, int2 texel, unsigned int level,
+                        bool* exact = nullptr) {
     return detail::fetch<detail::FLAT>(textures, id, make_int3(texel.x, texel.y, 0), level, exact);
 }
 
 // The same five for layered textures. A layer past the end means the last.
-MIPTAIL_FN float4 sample_layer_level(const Textures& textures, TextureId id, float2 uv, unsigned int layer,
-                                     float level, bool* exact = nullptr) {
-    return detail::sample<detail::LAYERED, false>(textures, id, detail::at(uv), layer, level, {}, {}, exact);
+MIPTAIL_FN float4 sample_layer_level(const Textures& textures, TextureId id, float2 uv,
+                                     unsigned int layer, float level, bool* exact = nullptr) {
+    return detail::sample<detail::LAYERED, false>(textures, id, detail::at(uv), layer, level, {},
+                                                  {}, exact);
 }
 
-MIPTAIL_FN float4 sample_layer_grad(const Textures& textures, TextureId id, float2 uv, unsigned int layer,
-                                    float2 ddx, float2 ddy, bool* exact = nullptr) {
+MIPTAIL_FN float4 sample_layer_grad(const Textures& textures, TextureId id, float2 uv,
+                                    unsigned int layer, float2 ddx, float2 ddy,
+                                    bool* exact = nullptr) {
     using detail::flat;
-    return detail::sample<detail::LAYERED, true>(textures, id, detail::at(uv), layer, 0.0f, flat(ddx), flat(ddy), exact);
+    return detail::sample<detail::LAYERED, true>(textures, id, detail::at(uv), layer, 0.0f,
+                                                 flat(ddx), flat(ddy), exact);
 }
 
-MIPTAIL_FN float4 sample_layer_level_at(const Textures& textures, TextureId id, int2 origin, float2 offset,
-                                        unsigned int layer, float level, bool* exact = nullptr) {
-    return detail::sample<detail::LAYERED, false>(textures, id, detail::at(origin, offset), layer, level, {}, {}, exact);
+MIPTAIL_FN float4 sample_layer_level_at(const Textures& textures, TextureId id, int2 origin,
+                                        float2 offset, unsigned int layer, float level,
+                                        bool* exact = nullptr) {
+    return detail::sample<detail::LAYERED, false>(textures, id, detail::at(origin, offset), layer,
+                                                  level, {}, {}, exact);
 }
 
-MIPTAIL_FN float4 sample_layer_grad_at(const Textures& textures, TextureId id, int2 origin, float2 offset,
-                                       unsigned int layer, float2 ddx, float2 ddy, bool* exact = nullptr) {
+MIPTAIL_FN float4 sample_layer_grad_at(const Textures& textures, TextureId id, int2 origin,
+                                       float2 offset, unsigned int layer, float2 ddx, float2 ddy,
+                                       bool* exact = nullptr) {
     using detail::flat;
-    return detail::sample<detail::LAYERED, true>(textures, id, detail::at(origin, offset), layer, 0.0f, flat(ddx), flat(ddy), exact);
+    return detail::sample<detail::LAYERED, true>(textures, id, detail::at(origin, offset), layer,
+                                                 0.0f, flat(ddx), flat(ddy), exact);
 }
 
-MIPTAIL_FN float4 fetch_layer(const Textures& textures, TextureId id, int2 texel, unsigned int layer,
-                              unsigned int level, bool* exact = nullptr) {
+MIPTAIL_FN float4 fetch_layer(const Textures& textures, TextureId id, int2 texel,
+                              unsigned int layer, unsigned int level, bool* exact = nullptr) {
     const int3 at = make_int3(texel.x, texel.y, min(layer, 0x7fffffffu));
     return detail::fetch<detail::LAYERED>(textures, id, at, level, exact);
 }
 
 // And three for volumes.
-MIPTAIL_FN float4 sample_volume_level(const Textures& textures, TextureId id, float3 uvw, float level,
-                                      bool* exact = nullptr) {
-    return detail::sample<detail::VOLUME, false>(textures, id, detail::at(uvw), 0, level, {}, {}, exact);
+MIPTAIL_FN float4 sample_volume_level(const Textures& textures, TextureId id, float3 uvw,
+                                      float level, bool* exact = nullptr) {
+    return detail::sample<detail::VOLUME, false>(textures, id, detail::at(uvw), 0, level, {}, {},
+                                                 exact);
 }
 
-MIPTAIL_FN float4 sample_volume_grad(const Textures& textures, TextureId id, float3 uvw, float3 ddx, float3 ddy,
-                                     bool* exact = nullptr) {
-    return detail::sample<detail::VOLUME, true>(textures, id, detail::at(uvw), 0, 0.0f, ddx, ddy, exact);
+MIPTAIL_FN float4 sample_volume_grad(const Textures& textures, TextureId id, float3 uvw, float3 ddx,
+                                     float3 ddy, bool* exact = nullptr) {
+    return detail::sample<detail::VOLUME, true>(textures, id, detail::at(uvw), 0, 0.0f, ddx, ddy,
+                                                exact);
 }
 
-MIPTAIL_FN float4 fetch_volume(const Textures& textures, TextureId id, int3 texel, unsigned int level,
-                               bool* exact = nullptr) {
+MIPTAIL_FN float4 fetch_volume(const Textures& textures, TextureId id, int3 texel,
+                               unsigned int level, bool* exact = nullptr) {
     return detail::fetch<detail::VOLUME>(textures, id, texel, level, exact);
 }
 
 // The width, height, and layers or slices of level 0. All 0 for a removed texture.
 MIPTAIL_FN uint3 size(const Textures& textures, TextureId id) {
     detail::Record r;
-    return detail::find_record(textures, id, r) ? make_uint3(r.width, r.height, r.depth) : make_uint3(0, 0, 0);
+    return detail::find_record(textures, id, r) ? make_uint3(r.width, r.height, r.depth)
+                                                : make_uint3(0, 0, 0);
+}
+
+// Whether the library's tables have the layout that this header reads. A kernel that is shipped
+// compiled can check this once, since it may meet a later library.
+MIPTAIL_FN bool is_compatible(const Textures& textures) {
+    return textures.count[1] == detail::RECORD_VERSION;
 }
 
 #undef MIPTAIL_FN

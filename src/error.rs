@@ -94,8 +94,16 @@ impl Error {
         Self::Other(error.into().into())
     }
 
-    pub(crate) fn is_out_of_device_memory(&self) -> bool {
-        matches!(self, Self::Driver { code: 2, .. })
+    /// Whether the failure may pass, so that the same read is worth trying again later.
+    pub fn is_transient(&self) -> bool {
+        use std::io::ErrorKind::*;
+        let may_pass = |error: &std::io::Error| matches!(error.kind(), TimedOut | ConnectionReset);
+        match self {
+            Self::TimedOut(_) => true,
+            Self::Io { cause, .. } => may_pass(cause),
+            Self::Other(error) => error.downcast_ref().is_some_and(may_pass),
+            _ => false,
+        }
     }
 
     pub(crate) fn io(path: &Path, cause: std::io::Error) -> Self {

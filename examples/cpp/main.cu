@@ -1,5 +1,5 @@
-// A CUDA C++ host on the runtime API: `tunnel IMAGE [sparse|atlas]` wraps a picture around a tunnel, and
-// writes tunnel.ppm.
+// A CUDA C++ host on the runtime API: `tunnel IMAGE [sparse|atlas]` wraps a picture around a
+// tunnel, and writes tunnel.ppm.
 
 #include <cstdio>
 #include <cstdlib>
@@ -11,18 +11,22 @@
 
 constexpr unsigned WIDTH = 1024, HEIGHT = 640;
 
-__device__ float2 wall(float x, float y) { return {atan2f(x, y) / 6.2831853f, 1.2f - 220.0f / hypotf(x, y)}; }
+__device__ float2 wall(float x, float y) {
+    return {atan2f(x, y) / 6.2831853f, 1.2f - 220.0f / hypotf(x, y)};
+}
 
-__global__ void shade(miptail::Textures textures, miptail::TextureId id, const unsigned* items, unsigned count,
-                      uchar3* pixels, unsigned* missed) {
+__global__ void shade(miptail::Textures textures, miptail::TextureId id, const unsigned* items,
+                      unsigned count, uchar3* pixels, unsigned* missed) {
     const unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
     if (i >= count) return;
     const float x = items[i] % WIDTH + 0.5f - WIDTH / 2, y = items[i] / WIDTH + 0.5f - HEIGHT / 2;
     const float2 uv = wall(x, y), right = wall(x + 1, y), below = wall(x, y + 1);
-    const float2 ddx = {remainderf(right.x - uv.x, 1), right.y - uv.y}, ddy = {remainderf(below.x - uv.x, 1), below.y - uv.y};
+    const float2 ddx = {remainderf(right.x - uv.x, 1), right.y - uv.y},
+                 ddy = {remainderf(below.x - uv.x, 1), below.y - uv.y};
     bool exact;
     const float4 c = miptail::sample_grad(textures, id, uv, ddx, ddy, &exact);
-    pixels[items[i]] = make_uchar3(255 * powf(c.x, 0.45f), 255 * powf(c.y, 0.45f), 255 * powf(c.z, 0.45f));
+    pixels[items[i]] =
+        make_uchar3(255 * powf(c.x, 0.45f), 255 * powf(c.y, 0.45f), 255 * powf(c.z, 0.45f));
     if (!exact) missed[1 + atomicAdd(missed, 1)] = items[i];
 }
 
@@ -50,7 +54,8 @@ static int64_t pass(void* user, const uint32_t* items, size_t count, uint32_t* m
 
     miptail::Textures textures;
     check(miptail_begin_frame(r.streamer, r.stream, &textures, sizeof textures));
-    shade<<<(count + 255) / 256, 256, 0, r.stream>>>(textures, r.texture, r.items, count, r.pixels, r.missed);
+    shade<<<(count + 255) / 256, 256, 0, r.stream>>>(textures, r.texture, r.items, count, r.pixels,
+                                                     r.missed);
     check(cudaGetLastError());
     check(miptail_finish_frame(r.streamer));
 
@@ -72,11 +77,13 @@ int main(int argc, char** argv) {
     miptail_config config = {};
     config.device_budget = 16 << 20;
     const bool is_atlas = argc == 3 && std::strcmp(argv[2], "atlas") == 0;
-    check(miptail_streamer_new(is_atlas ? MIPTAIL_BACKEND_ATLAS : MIPTAIL_BACKEND_SPARSE, r.stream, &config, &r.streamer));
+    check(miptail_streamer_new(is_atlas ? MIPTAIL_BACKEND_ATLAS : MIPTAIL_BACKEND_SPARSE, r.stream,
+                               &config, &r.streamer));
     miptail_source* source;
     check(miptail_source_open(argv[1], nullptr, &source));
     miptail_sampler sampler = {};
-    sampler.anisotropy = 8, sampler.address[0] = MIPTAIL_ADDRESS_WRAP, sampler.address[1] = MIPTAIL_ADDRESS_MIRROR;
+    sampler.anisotropy = 8, sampler.address[0] = MIPTAIL_ADDRESS_WRAP,
+    sampler.address[1] = MIPTAIL_ADDRESS_MIRROR;
     check(miptail_add(r.streamer, source, &sampler, nullptr, &r.texture));
     miptail_source_free(source);
 
@@ -90,6 +97,7 @@ int main(int argc, char** argv) {
     check(cudaMemcpy(pixels.data(), r.pixels, 3 * pixels.size(), cudaMemcpyDefault));
     std::FILE* file = std::fopen("tunnel.ppm", "wb");
     require(file && std::fprintf(file, "P6 %u %u 255\n", WIDTH, HEIGHT) > 0 &&
-                std::fwrite(pixels.data(), 3, pixels.size(), file) == pixels.size() && std::fclose(file) == 0,
+                std::fwrite(pixels.data(), 3, pixels.size(), file) == pixels.size() &&
+                std::fclose(file) == 0,
             "tunnel.ppm cannot be written");
 }

@@ -1,4 +1,5 @@
-// A path tracer: marbles on a map, in sunlight. Each thread makes one whole pixel, or says that it missed.
+// A path tracer: marbles on a map, in sunlight. Each thread makes one whole pixel, or says that it
+// missed.
 
 #include "miptail.cuh"
 
@@ -32,19 +33,23 @@ struct Random {
     }
 
     __device__ float3 direction() {
-        const float y = 2 * next() - 1, angle = 6.2831853f * next(), r = sqrtf(fmaxf(1 - y * y, 0.0f));
+        const float y = 2 * next() - 1, angle = 6.2831853f * next(),
+                    r = sqrtf(fmaxf(1 - y * y, 0.0f));
         return {r * __cosf(angle), y, r * __sinf(angle)};
     }
 };
 
 // The nearest marble, or `count` for the ground, or -1 for the sky.
-static __device__ int hit(const Marble* marbles, int count, float3 from, float3 way, float& distance) {
+static __device__ int hit(const Marble* marbles, int count, float3 from, float3 way,
+                          float& distance) {
     int nearest = way.y < -1e-4f ? count : -1;
     distance = nearest < 0 ? 1e9f : -from.y / way.y;
     for (int i = 0; i < count; i++) {
         const float3 to = marbles[i].center - from;
-        const float along = dot(to, way), gap = marbles[i].radius * marbles[i].radius - dot(to, to) + along * along;
-        if (gap > 0 && along > 0 && along - sqrtf(gap) < distance) distance = along - sqrtf(gap), nearest = i;
+        const float along = dot(to, way),
+                    gap = marbles[i].radius * marbles[i].radius - dot(to, to) + along * along;
+        if (gap > 0 && along > 0 && along - sqrtf(gap) < distance)
+            distance = along - sqrtf(gap), nearest = i;
     }
     return nearest;
 }
@@ -54,22 +59,27 @@ static __device__ float3 sky(float3 way) {
     return float3{0.9f, 0.85f, 0.8f} * (1 - up) + float3{0.3f, 0.45f, 0.8f} * up;
 }
 
-extern "C" __global__ void trace(miptail::Textures textures, miptail::TextureId map, const Marble* marbles, int count,
-                                 const unsigned int* items, unsigned int length, uchar4* pixels, unsigned int* missed) {
+extern "C" __global__ void trace(miptail::Textures textures, miptail::TextureId map,
+                                 const Marble* marbles, int count, const unsigned int* items,
+                                 unsigned int length, uchar4* pixels, unsigned int* missed) {
     const unsigned int thread = blockIdx.x * blockDim.x + threadIdx.x;
     if (thread >= length) return;
     // Items run block by block, so that neighbours in a pass share tiles.
     const unsigned int item = items[thread], block = item / (BLOCK * BLOCK);
-    const unsigned int x = block % (WIDTH / BLOCK) * BLOCK + item % BLOCK, y = block / (WIDTH / BLOCK) * BLOCK + item / BLOCK % BLOCK;
-    const float3 ahead = unit({0, -0.62f, 1}), up = {0, ahead.z, -ahead.y}, sun = unit({-0.7f, 0.8f, -0.35f});
+    const unsigned int x = block % (WIDTH / BLOCK) * BLOCK + item % BLOCK,
+                       y = block / (WIDTH / BLOCK) * BLOCK + item / BLOCK % BLOCK;
+    const float3 ahead = unit({0, -0.62f, 1}), up = {0, ahead.z, -ahead.y},
+                 sun = unit({-0.7f, 0.8f, -0.35f});
     const float pixel = 0.8f / WIDTH;
     Random random = {item * 0x9e3779b1u};
     float3 sum = {};
     bool all_exact = true;
     // After a miss the pixel is lost, but a few more paths find more of what it needs.
     for (int path = 0; path < PATHS && (all_exact || path % 16); path++) {
-        const float across = (x + random.next() - WIDTH / 2) * pixel, down = (y + random.next() - HEIGHT / 2) * pixel;
-        float3 from = {3, 9, -13}, way = unit(ahead + float3{across, 0, 0} - up * down), weight = {1, 1, 1};
+        const float across = (x + random.next() - WIDTH / 2) * pixel,
+                    down = (y + random.next() - HEIGHT / 2) * pixel;
+        float3 from = {3, 9, -13}, way = unit(ahead + float3{across, 0, 0} - up * down),
+               weight = {1, 1, 1};
         // The ray is a cone, whose width where it lands chooses the level.
         float width = 0, spread = pixel / 4, distance;
         for (int bounce = 0; bounce < BOUNCES; bounce++) {
@@ -88,13 +98,17 @@ extern "C" __global__ void trace(miptail::Textures textures, miptail::TextureId 
                 continue;
             }
 
-            float2 uv = {(from.x - MAP_LEFT) / MEMBER, (from.z - MAP_FRONT) / MEMBER}, step = {width / MEMBER, width / MEMBER};
+            float2 uv = {(from.x - MAP_LEFT) / MEMBER, (from.z - MAP_FRONT) / MEMBER},
+                   step = {width / MEMBER, width / MEMBER};
             if (is_marble) {
-                uv = {atan2f(normal.x, -normal.z) / 6.2831853f + marbles[i].spin, acosf(normal.y * 0.99999f) / 3.1415927f};
+                uv = {atan2f(normal.x, -normal.z) / 6.2831853f + marbles[i].spin,
+                      acosf(normal.y * 0.99999f) / 3.1415927f};
                 step.y = width / (3.1415927f * marbles[i].radius), step.x = step.y / 2;
             }
             bool exact;
-            const float4 color = miptail::sample_grad(textures, is_marble ? marbles[i].texture : map, uv, {step.x, 0}, {0, step.y}, &exact);
+            const float4 color =
+                miptail::sample_grad(textures, is_marble ? marbles[i].texture : map, uv,
+                                     {step.x, 0}, {0, step.y}, &exact);
             all_exact &= exact;
 
             weight = weight * float3{color.x, color.y, color.z};
@@ -105,6 +119,8 @@ extern "C" __global__ void trace(miptail::Textures textures, miptail::TextureId 
             way = unit(normal + random.direction()), spread += 0.3f;
         }
     }
-    if (all_exact) pixels[y * WIDTH + x] = {to_srgb(sum.x / PATHS), to_srgb(sum.y / PATHS), to_srgb(sum.z / PATHS), 255};
+    if (all_exact)
+        pixels[y * WIDTH + x] = {to_srgb(sum.x / PATHS), to_srgb(sum.y / PATHS),
+                                 to_srgb(sum.z / PATHS), 255};
     else missed[1 + atomicAdd(missed, 1)] = item;
 }

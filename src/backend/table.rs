@@ -4,7 +4,8 @@
 //! Resident tiles are in one open-addressed hash table, whose size follows the budget rather than
 //! the size of the textures.
 
-use crate::texture::{Layout, Page, Sampler, Slot, TextureId, Tile};
+use super::Binding;
+use crate::texture::{FrameIndex, Layout, Page, Sampler, Slot, TextureId, Tile};
 
 /// A resident tile and its first page, or nothing if the tile is 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,22 +18,13 @@ impl Cell {
     pub const EMPTY: Self = Self { tile: Tile(0), page: Page(0) };
 }
 
-/// The texture objects through which kernels read an array. Zero while there is none.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Binding {
-    pub filtered: u64,
-    pub point: u64,
-    /// For a sampler that blends levels: filtered, but within the nearest level only.
-    pub one_level: u64,
-}
-
 /// All that a sampler needs to know about a texture.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone)]
 pub(crate) struct Record {
     pub id: TextureId,
     pub layout: Layout,
     pub sampler: Sampler,
-    pub binding: Binding,
+    pub binding: Option<Binding>,
     /// It is a UDIM set. Its cells of level 0 hold its members' ids in place of pages.
     pub is_set: bool,
 }
@@ -59,7 +51,7 @@ impl TableSize {
 
 /// What a sampler's tables need to become those of a new frame.
 pub(crate) struct Update {
-    pub frame: u64,
+    pub frame: FrameIndex,
     pub period: u32,
     /// If set, start from empty tables of this size.
     pub reset: Option<TableSize>,
@@ -73,13 +65,13 @@ struct Tracked<T> {
     changed: Vec<u32>,
 }
 
-impl<T: Copy> Tracked<T> {
+impl<T: Clone> Tracked<T> {
     fn new(empty: T, len: u32) -> Self {
         Self { values: vec![(empty, false); len as usize], changed: Vec::new() }
     }
 
     fn get(&self, index: usize) -> T {
-        self.values[index].0
+        self.values[index].0.clone()
     }
 
     fn set(&mut self, index: usize, value: T) {
@@ -92,7 +84,7 @@ impl<T: Copy> Tracked<T> {
         self.changed.drain(..).map(|index| {
             let (value, changed) = &mut self.values[index as usize];
             *changed = false;
-            (index, *value)
+            (index, value.clone())
         })
     }
 }
@@ -103,14 +95,14 @@ pub(crate) struct Table {
     cells: Tracked<Cell>,
     records: Tracked<Option<Record>>,
     /// The last frame that has begun. Frames count from 1.
-    begun: u64,
+    begun: FrameIndex,
 }
 
 impl Table {
     pub fn new(size: TableSize) -> Self {
         let (cells, records) =
             (Tracked::new(Cell::EMPTY, size.cells), Tracked::new(None, size.records));
-        Self { size, is_reset: true, cells, records, begun: 0 }
+        Self { size, is_reset: true, cells, records, begun: FrameIndex::default() }
     }
 
     #[cfg(test)]
@@ -118,7 +110,7 @@ impl Table {
         self.size
     }
 
-    pub fn begun(&self) -> u64 {
+    pub fn begun(&self) -> FrameIndex {
         self.begun
     }
 
@@ -173,7 +165,7 @@ impl Table {
     }
 
     pub fn begin_frame(&mut self, period: u32) -> Update {
-        self.begun += 1;
+        self.begun = self.begun.next();
         Update {
             frame: self.begun,
             period,

@@ -16,6 +16,35 @@ use crate::{Error, Result};
 /// Past this many bytes of tiles, a sparse array accepts every call and returns wrong texels.
 const SPARSE_LIMIT: u64 = 4 << 30;
 
+/// A copy of nothing from the host to an array, for filling in.
+pub(crate) const EMPTY_COPY: sys::CUDA_MEMCPY3D = sys::CUDA_MEMCPY3D {
+    srcXInBytes: 0,
+    srcY: 0,
+    srcZ: 0,
+    srcLOD: 0,
+    srcMemoryType: CUmemorytype::CU_MEMORYTYPE_HOST,
+    srcHost: std::ptr::null(),
+    srcDevice: 0,
+    srcArray: null_mut(),
+    reserved0: null_mut(),
+    srcPitch: 0,
+    srcHeight: 0,
+    dstXInBytes: 0,
+    dstY: 0,
+    dstZ: 0,
+    dstLOD: 0,
+    dstMemoryType: CUmemorytype::CU_MEMORYTYPE_ARRAY,
+    dstHost: null_mut(),
+    dstDevice: 0,
+    dstArray: null_mut(),
+    reserved1: null_mut(),
+    dstPitch: 0,
+    dstHeight: 0,
+    WidthInBytes: 0,
+    Height: 0,
+    Depth: 0,
+};
+
 /// How the driver divides a sparse array.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -39,7 +68,7 @@ pub struct Array {
     sparse: Option<SparseProperties>,
 }
 
-pub(super) fn descriptor(desc: &TextureDesc, flags: u32) -> sys::CUDA_ARRAY3D_DESCRIPTOR {
+pub(crate) fn descriptor(desc: &TextureDesc, flags: u32) -> sys::CUDA_ARRAY3D_DESCRIPTOR {
     let channels = desc.format.channels().count() as u32;
     let (format, channels) = match (desc.format.block(), desc.format.encoding()) {
         (Some(block), _) => (
@@ -66,7 +95,11 @@ pub(super) fn descriptor(desc: &TextureDesc, flags: u32) -> sys::CUDA_ARRAY3D_DE
 impl Array {
     /// An ordinary array, with memory for all its texels. They start undefined.
     pub fn dense(context: &Arc<CudaContext>, desc: TextureDesc) -> Result<Self> {
-        Self::create(&Context::new(context)?, desc, 0)
+        Self::dense_in_context(&Context::new(context)?, desc)
+    }
+
+    pub(crate) fn dense_in_context(context: &Context, desc: TextureDesc) -> Result<Self> {
+        Self::create(context, desc, 0)
     }
 
     /// A sparse array, with no memory mapped.
@@ -178,16 +211,25 @@ impl Array {
         region: Region,
         texels: &[u8],
     ) -> Result<()> {
-        let stream = Stream::of_host(&self.context, stream)?;
+        self.write_on(&Stream::of_host(&self.context, stream)?, level, region, texels)
+    }
+
+    pub(crate) fn write_on(
+        &self,
+        stream: &Stream,
+        level: u32,
+        region: Region,
+        texels: &[u8],
+    ) -> Result<()> {
         stream.check_usable()?;
         // SAFETY: the stream is drained before `texels` can go.
-        unsafe { self.start_write(&stream, level, region, texels) }?;
+        unsafe { self.start_write(stream, level, region, texels) }?;
         stream.synchronize()
     }
 
     /// # Safety
     /// The array and `texels` must stay, unchanged, until the stream has passed the copy.
-    pub(super) unsafe fn start_write(
+    pub(crate) unsafe fn start_write(
         &self,
         stream: &Stream,
         level: u32,
@@ -206,31 +248,17 @@ impl Array {
         // SAFETY: writes one handle, which the mipmapped array owns.
         unsafe { driver!(self.context, cuMipmappedArrayGetLevel(&mut array, self.raw.0, level)) }?;
         let copy = sys::CUDA_MEMCPY3D {
-            srcXInBytes: 0,
-            srcY: 0,
-            srcZ: 0,
-            srcLOD: 0,
-            srcMemoryType: CUmemorytype::CU_MEMORYTYPE_HOST,
             srcHost: texels.as_ptr().cast(),
-            srcDevice: 0,
-            srcArray: null_mut(),
-            reserved0: null_mut(),
             srcPitch: region.width as usize * size,
             srcHeight: region.height as usize,
             dstXInBytes: region.x as usize * size,
             dstY: region.y as usize,
             dstZ: region.z as usize,
-            dstLOD: 0,
-            dstMemoryType: CUmemorytype::CU_MEMORYTYPE_ARRAY,
-            dstHost: null_mut(),
-            dstDevice: 0,
             dstArray: array,
-            reserved1: null_mut(),
-            dstPitch: 0,
-            dstHeight: 0,
             WidthInBytes: region.width as usize * size,
             Height: region.height as usize,
             Depth: region.depth as usize,
+            ..EMPTY_COPY
         };
         // SAFETY: both boxes were checked above, and the caller keeps them alive.
         unsafe { driver!(self.context, cuMemcpy3DAsync_v2(&copy, stream.raw())) }

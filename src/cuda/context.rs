@@ -19,9 +19,9 @@ macro_rules! driver {
         })
     };
 }
-pub(super) use driver;
+pub(crate) use driver;
 
-pub(super) fn check(call: &'static str, result: CUresult) -> Result<()> {
+pub(crate) fn check(call: &'static str, result: CUresult) -> Result<()> {
     match result {
         CUresult::CUDA_SUCCESS => Ok(()),
         _ => Err(Error::Driver { call, code: result as u32, name: name_of(result) }),
@@ -114,7 +114,7 @@ impl Context {
 
     /// # Safety
     /// `stream` must be one, and its context must outlive the result.
-    pub(super) unsafe fn of_stream(stream: sys::CUstream) -> Result<Self> {
+    pub(crate) unsafe fn of_stream(stream: sys::CUstream) -> Result<Self> {
         probe()?;
         let mut raw = null_mut();
         // SAFETY: the caller vouches for the stream, and this writes one handle.
@@ -131,16 +131,16 @@ impl Context {
         Ok(Self { device, ..context })
     }
 
-    pub(super) fn raw(&self) -> sys::CUcontext {
+    pub(crate) fn raw(&self) -> sys::CUcontext {
         self.raw.0
     }
 
-    pub(super) fn device(&self) -> sys::CUdevice {
+    pub(crate) fn device(&self) -> sys::CUdevice {
         self.device
     }
 
     /// From the most urgent.
-    pub(super) fn priorities(&self) -> Result<std::ops::RangeInclusive<i32>> {
+    pub(crate) fn priorities(&self) -> Result<std::ops::RangeInclusive<i32>> {
         let (mut least, mut greatest) = (0, 0);
         // SAFETY: writes two integers.
         unsafe { driver!(self, cuCtxGetStreamPriorityRange(&mut least, &mut greatest)) }?;
@@ -188,7 +188,7 @@ impl Context {
     }
 
     /// `version` is as the driver gives it: 12020 for CUDA 12.2.
-    pub(super) fn require_driver(&self, version: i32, capability: &str) -> Result<()> {
+    pub(crate) fn require_driver(&self, version: i32, capability: &str) -> Result<()> {
         if check_version()? >= version {
             return Ok(());
         }
@@ -199,7 +199,7 @@ impl Context {
     }
 
     /// This device, as a place for memory.
-    pub(super) fn location(&self) -> sys::CUmemLocation {
+    pub(crate) fn location(&self) -> sys::CUmemLocation {
         let words = [sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE as i32, self.device];
         // SAFETY: a type and an id in every version of the bindings, which name the id differently.
         unsafe { std::mem::transmute::<[i32; 2], sys::CUmemLocation>(words) }
@@ -217,7 +217,7 @@ impl Drop for Entered {
 
 /// A driver handle, which any thread may use once it has entered the context.
 #[derive(Debug)]
-pub(super) struct Handle<T>(pub *mut T);
+pub(crate) struct Handle<T>(pub *mut T);
 
 impl<T> Clone for Handle<T> {
     fn clone(&self) -> Self {

@@ -98,7 +98,7 @@ pub enum Attribute<'a> {
 /// `CUlaunchAttribute`, whose union the bindings spell differently in each version.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub(super) struct RawAttribute {
+pub(crate) struct RawAttribute {
     id: u64,
     value: [u32; 16],
 }
@@ -183,7 +183,7 @@ impl Attribute<'_> {
         }
     }
 
-    pub(super) fn raw(&self) -> RawAttribute {
+    pub(crate) fn raw(&self) -> RawAttribute {
         let raw = |id, words: &[u32]| RawAttribute {
             id,
             value: std::array::from_fn(|i| words.get(i).copied().unwrap_or(0)),
@@ -275,7 +275,7 @@ impl<'a> Launch<'a> {
 
 /// # Safety
 /// As for [`Launch::run`].
-pub(super) unsafe fn launch(
+pub(crate) unsafe fn launch(
     stream: &Stream,
     kernel: sys::CUfunction,
     LaunchConfig { grid_dim: grid, block_dim: block, shared_mem_bytes }: LaunchConfig,

@@ -23,28 +23,42 @@ pub struct TileMemory {
 }
 
 impl TileMemory {
-    /// `bytes` is a multiple of 2 MiB. The driver keeps the memory until nothing maps it.
+    /// Allocates `bytes`, which must be a multiple of the device's granularity (usually 2 MiB).
+    /// The driver keeps the memory until nothing maps it.
     pub fn new(context: &Arc<CudaContext>, bytes: u64) -> Result<Self> {
         Self::in_context(Context::new(context)?, bytes)
     }
 
+    /// The driver's unit of tile memory on this device, in bytes.
+    pub(crate) fn granularity(context: &Context) -> Result<u64> {
+        let least = sys::CUmemAllocationGranularity_flags::CU_MEM_ALLOC_GRANULARITY_MINIMUM;
+        let (properties, mut bytes) = (tile_pool_properties(context), 0);
+        // SAFETY: reads the properties and writes one integer.
+        unsafe { driver!(context, cuMemGetAllocationGranularity(&mut bytes, &properties, least)) }?;
+        Ok(bytes as u64)
+    }
+
     pub(crate) fn in_context(context: Context, bytes: u64) -> Result<Self> {
-        let properties = sys::CUmemAllocationProp {
-            type_: sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
-            requestedHandleTypes: sys::CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_NONE,
-            location: context.location(),
-            win32HandleMetaData: null_mut(),
-            allocFlags: sys::CUmemAllocationProp_st__bindgen_ty_1 {
-                compressionType: 0,
-                gpuDirectRDMACapable: 0,
-                usage: sys::CU_MEM_CREATE_USAGE_TILE_POOL as u16,
-                reserved: [0; 4],
-            },
-        };
+        let properties = tile_pool_properties(&context);
         let mut handle = 0;
         // SAFETY: reads the properties and writes one handle.
         unsafe { driver!(context, cuMemCreate(&mut handle, bytes as usize, &properties, 0)) }?;
         Ok(Self { context, handle, bytes })
+    }
+}
+
+fn tile_pool_properties(context: &Context) -> sys::CUmemAllocationProp {
+    sys::CUmemAllocationProp {
+        type_: sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
+        requestedHandleTypes: sys::CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_NONE,
+        location: context.location(),
+        win32HandleMetaData: null_mut(),
+        allocFlags: sys::CUmemAllocationProp_st__bindgen_ty_1 {
+            compressionType: 0,
+            gpuDirectRDMACapable: 0,
+            usage: sys::CU_MEM_CREATE_USAGE_TILE_POOL as u16,
+            reserved: [0; 4],
+        },
     }
 }
 
@@ -145,7 +159,7 @@ impl Array {
     }
 
     /// On a busy stream the driver would put the work off to a thread of its own, which can crash.
-    pub(super) fn map_on_idle(&self, stream: &Stream, mappings: &[Mapping]) -> Result<()> {
+    pub(crate) fn map_on_idle(&self, stream: &Stream, mappings: &[Mapping]) -> Result<()> {
         require!(self.sparse_properties().is_some(), "a dense array cannot be mapped");
         // A tail that follows tiles in one call is left unmapped, and the call succeeds.
         for mappings in mappings.chunk_by(|a, b| discriminant(&a.part) == discriminant(&b.part)) {
@@ -227,7 +241,7 @@ fn whole_entry(
 }
 
 /// Gives all of its memory to an array that was made with deferred mapping.
-pub(super) fn map_whole(idle: &Stream, array: sys::CUarray, memory: &TileMemory) -> Result<()> {
+pub(crate) fn map_whole(idle: &Stream, array: sys::CUarray, memory: &TileMemory) -> Result<()> {
     submit(idle, &mut [whole_entry(&idle.context, array, Some((memory, 0)))])
 }
 

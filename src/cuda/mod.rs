@@ -5,34 +5,25 @@
 
 #![allow(unsafe_code)]
 
-mod array;
-mod context;
-mod fill;
-mod launch;
-mod layers;
-mod lookups;
-mod mapping;
-mod memory;
-mod module;
+pub(crate) mod array;
+pub(crate) mod context;
+mod kernel_argument;
+pub(crate) mod launch;
+pub(crate) mod mapping;
 mod pool;
 mod sampling;
 mod stream;
-mod tables;
-mod texture;
-mod transfers;
+pub(crate) mod texture;
 
 pub use array::{Array, SparseProperties};
 pub(crate) use context::Context;
 pub use context::open;
-pub(crate) use fill::{PageCopy, PageWriter};
+pub use kernel_argument::Textures;
 pub use launch::{
     AccessWindow, Attribute, CachePolicy, ClusterScheduling, Launch, SyncDomain, SyncPolicy,
     priority_range, set_sync_policy,
 };
-pub(crate) use layers::Layers;
-pub(crate) use lookups::Lookups;
 pub use mapping::{Mapping, Part, TileMemory};
-pub(crate) use memory::PinnedMemory;
 pub use pool::{
     Allocation, ExportedMemory, Location, MemoryPool, PoolMemory, PoolProperties, PoolUsage,
     SecurityAttributes, Sharing,
@@ -40,10 +31,7 @@ pub use pool::{
 pub use sampling::{ReadMode, Sampling, View};
 pub use stream::HostStream;
 pub(crate) use stream::{Event, Stream};
-pub use tables::Textures;
-pub(crate) use tables::{FrameEnd, ReportRing, Tables};
 pub use texture::{Resource, TextureObject};
-pub(crate) use transfers::Transfers;
 
 use crate::TextureId;
 

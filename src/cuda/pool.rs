@@ -146,7 +146,7 @@ impl MemoryPool {
         Self::in_context(Context::new(context)?, properties)
     }
 
-    pub(super) fn in_context(context: Context, properties: &PoolProperties) -> Result<Self> {
+    pub(crate) fn in_context(context: Context, properties: &PoolProperties) -> Result<Self> {
         properties.validate()?;
         context.require(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, "memory pools")?;
         let (handle_types, attributes, name) = match properties.sharing {
@@ -261,10 +261,7 @@ impl MemoryPool {
                 cuMemAllocFromPoolAsync(&mut address, len, self.0.raw.0, stream.raw())
             )
         }?;
-        let memory = PoolMemory { address, len, stream, _pool: self.clone() };
-        // SAFETY: these bytes were just allocated in this stream.
-        unsafe { driver!(self.0.context, cuMemsetD8Async(address, 0, len, memory.stream.raw())) }?;
-        Ok(memory)
+        PoolMemory { address, len, stream, pool: Some(self.clone()) }.zeroed()
     }
 
     /// Another process's allocation from this pool, which was [imported](Self::import) from it.
@@ -282,7 +279,7 @@ impl MemoryPool {
         unsafe {
             driver!(self.0.context, cuMemPoolImportPointer(&mut address, self.0.raw.0, &mut data))
         }?;
-        Ok(PoolMemory { address, len: exported.len as usize, stream, _pool: self.clone() })
+        Ok(PoolMemory { address, len: exported.len as usize, stream, pool: Some(self.clone()) })
     }
 }
 
@@ -341,17 +338,33 @@ pub struct PoolMemory {
     address: sys::CUdeviceptr,
     len: usize,
     stream: Stream,
-    _pool: MemoryPool,
+    /// `None` only for the engine's own allocations on a device that has no memory pools.
+    pool: Option<MemoryPool>,
 }
 
 impl PoolMemory {
+    /// A plain, zeroed allocation, for devices without memory pools. Dropping it waits for its stream.
+    pub(crate) fn unpooled(stream: Stream, len: usize) -> Result<Self> {
+        let mut address = 0;
+        // SAFETY: writes one address.
+        unsafe { driver!(stream.context, cuMemAlloc_v2(&mut address, len)) }?;
+        Self { address, len, stream, pool: None }.zeroed()
+    }
+
+    fn zeroed(self) -> Result<Self> {
+        let Self { address, len, ref stream, .. } = self;
+        // SAFETY: these bytes are ours, and were allocated in this stream or before all streams.
+        unsafe { driver!(stream.context, cuMemsetD8Async(address, 0, len, stream.raw())) }?;
+        Ok(self)
+    }
+
     /// The value that kernels take as a pointer.
     pub fn address(&self) -> u64 {
         self.address
     }
 
     /// Hands it to another stream, which must be behind all work that uses it by the time that it is dropped.
-    pub(super) fn move_to(&mut self, stream: Stream) {
+    pub(crate) fn move_to(&mut self, stream: Stream) {
         self.stream = stream;
     }
 
@@ -410,9 +423,15 @@ impl PoolMemory {
 
 impl Drop for PoolMemory {
     fn drop(&mut self) {
+        let Self { address, ref stream, .. } = *self;
         // SAFETY: the address is ours, and all work that uses it is ahead of this in the stream.
         let _ = unsafe {
-            driver!(self.stream.context, cuMemFreeAsync(self.address, self.stream.raw()))
+            match self.pool {
+                Some(_) => driver!(stream.context, cuMemFreeAsync(address, stream.raw())),
+                None => stream
+                    .synchronize()
+                    .and_then(|()| driver!(stream.context, cuMemFree_v2(address))),
+            }
         };
     }
 }

@@ -167,7 +167,7 @@ impl Sampling {
         Ok(())
     }
 
-    pub(super) fn to_raw(self) -> sys::CUDA_TEXTURE_DESC {
+    pub(crate) fn to_raw(self) -> sys::CUDA_TEXTURE_DESC {
         let filter =
             |blends| if blends { CU_TR_FILTER_MODE_LINEAR } else { CU_TR_FILTER_MODE_POINT };
         let flag = |is_set, flag| if is_set { flag } else { 0 };
@@ -243,7 +243,7 @@ impl View {
         Ok(())
     }
 
-    pub(super) fn to_raw(&self, desc: &TextureDesc) -> sys::CUDA_RESOURCE_VIEW_DESC {
+    pub(crate) fn to_raw(&self, desc: &TextureDesc) -> sys::CUDA_RESOURCE_VIEW_DESC {
         // sRGB is a matter of sampling, so it shares the first row.
         let row = VIEW_FORMATS
             .iter()

@@ -46,7 +46,7 @@ impl From<&Arc<CudaStream>> for HostStream {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Stream {
-    pub(super) context: Context,
+    pub(crate) context: Context,
     owner: Owner,
     /// For the per-thread handle, which names a different stream on each thread.
     thread: Option<ThreadId>,
@@ -106,7 +106,7 @@ impl Stream {
         Ok(Self { context: context.clone(), owner, thread })
     }
 
-    pub(super) fn raw(&self) -> sys::CUstream {
+    pub(crate) fn raw(&self) -> sys::CUstream {
         self.owner.raw()
     }
 
@@ -117,7 +117,7 @@ impl Stream {
             && !matches!(self.owner, Owner::Foreign(_))
     }
 
-    pub(super) fn is_per_thread(&self) -> bool {
+    pub(crate) fn is_per_thread(&self) -> bool {
         self.thread.is_some()
     }
 
@@ -137,13 +137,6 @@ impl Stream {
     pub fn wait(&self, event: &Event) -> Result<()> {
         // SAFETY: both handles are alive.
         unsafe { driver!(self.context, cuStreamWaitEvent(self.raw(), event.raw.0, 0)) }
-    }
-
-    /// Also fails once any kernel of the context has faulted.
-    pub fn is_done(&self) -> Result<bool> {
-        let _entered = self.context.enter()?;
-        // SAFETY: the handle is alive.
-        is_done("cuStreamQuery", unsafe { sys::cuStreamQuery(self.raw()) })
     }
 
     pub fn synchronize(&self) -> Result<()> {

@@ -30,7 +30,7 @@ pub struct TextureObject {
     border: [f32; 4],
 }
 
-pub(super) fn resource_of(array: sys::CUmipmappedArray) -> sys::CUDA_RESOURCE_DESC {
+pub(crate) fn resource_of(array: sys::CUmipmappedArray) -> sys::CUDA_RESOURCE_DESC {
     let reserved = sys::CUDA_RESOURCE_DESC_st__bindgen_ty_1__bindgen_ty_5 { reserved: [0; 32] };
     let mut resource = sys::CUDA_RESOURCE_DESC {
         resType: sys::CUresourcetype::CU_RESOURCE_TYPE_MIPMAPPED_ARRAY,

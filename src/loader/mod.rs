@@ -19,38 +19,11 @@ use staging::StagingPool;
 pub(crate) use staging::{Buffer, Staging};
 
 use crate::source::{Pyramid, Reading};
-use crate::texture::{Extent, Layout, Region, Tile};
+use crate::texture::{Extent, Layout, Piece, Region, Tile};
 use crate::{Error, Result};
 
 /// How long a dropped loader waits for workers that are inside a source's read.
 const SHUTDOWN_LIMIT: Duration = Duration::from_secs(2);
-
-/// A box of tiles from `tile` on, or one level of a tail, tightly packed in a staging buffer.
-#[derive(Clone, Debug)]
-pub(crate) struct Piece {
-    pub tile: Tile,
-    pub level: u32,
-    pub region: Region,
-    pub bytes: std::ops::Range<usize>,
-}
-
-impl Piece {
-    /// Each of its tiles, or its tail, with the texels of it that this holds.
-    pub fn parts(&self, layout: &Layout) -> impl Iterator<Item = (Tile, Region)> {
-        let extent = layout.desc.level_extent(self.level);
-        self.region.in_tiles(layout.tile).positions().map(move |index| {
-            let texels = Region::of_tile(index, layout.tile, extent);
-            (layout.tile_at(self.tile.slot(), self.level, index), texels)
-        })
-    }
-}
-
-/// Decoded texels, ready for pages.
-#[derive(Clone)]
-pub(crate) struct Decoded {
-    pub pieces: Vec<Piece>,
-    pub staging: Arc<Staging>,
-}
 
 pub(crate) struct Job<T> {
     /// Comes back with the result.

@@ -72,11 +72,3 @@ impl Drop for Staging {
         self.home.lock().extend(self.buffer.take());
     }
 }
-
-#[cfg(test)]
-impl Staging {
-    /// Bytes that belong to no pool.
-    pub fn loose(bytes: Vec<u8>) -> Self {
-        Self { buffer: None, overflow: bytes, home: Arc::default() }
-    }
-}

@@ -5,24 +5,14 @@ use std::time::Duration;
 use super::recency::Class;
 use super::wants::Missed;
 use super::{Array, Entry, Residency, State};
-use crate::texture::{Hints, Report, Slot, Tile, Why};
+use crate::texture::{Feedback, Hints, Slot, Tile, Why};
 
 /// A resident tile reports that it is read once in this many frames, unless room is short.
 /// Reporting is what costs a kernel time; checking whether to is almost free.
 const RELAXED_PERIOD: u32 = 16;
 
-/// What one frame reported.
-pub(crate) struct Feedback {
-    pub frame: u64,
-    /// Tiles that it read, and that had not reported for this many frames, are among the reports.
-    pub period: u32,
-    pub reports: Vec<Report>,
-}
-
-impl Feedback {
-    /// A miss that this many frames in a row do not repeat is dropped.
-    pub const PATIENCE: u64 = 4;
-}
+/// A miss that this many frames in a row do not repeat is dropped.
+const PATIENCE: u64 = 4;
 
 /// How far the requests so far have got.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,6 +25,7 @@ pub(crate) enum Progress {
 
 impl Residency {
     pub fn feedback(&mut self, Feedback { frame, period, mut reports }: Feedback, now: Duration) {
+        let frame = frame.0;
         (self.completed, self.host_is_blocked) = (frame, false);
         self.unused_before = (frame + 1).saturating_sub(period.into());
         // In tile order, rows age together and so free consecutive pages.
@@ -163,7 +154,7 @@ impl Residency {
 
     /// The first frame whose misses still stand.
     fn oldest_wanted(&self) -> u64 {
-        (self.completed + 1).saturating_sub(Feedback::PATIENCE).max(self.wanted_from).max(1)
+        (self.completed + 1).saturating_sub(PATIENCE).max(self.wanted_from).max(1)
     }
 
     /// Lets all that the frames begun so far have missed lapse at once.
@@ -176,7 +167,7 @@ impl Residency {
         let oldest = self.oldest_wanted();
         while let Some(old) = self.wants.frames.pop_back_if(|old| old.frame < oldest) {
             // The next view will want the tails too, which can take a pass over a file.
-            let spares_tails = old.frame + Feedback::PATIENCE > self.completed;
+            let spares_tails = old.frame + PATIENCE > self.completed;
             for tile in old.tiles {
                 let Some(entry) = self.entry(tile).filter(|entry| self.has_lapsed(entry)) else {
                     continue;

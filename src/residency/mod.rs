@@ -27,7 +27,7 @@ use std::collections::VecDeque;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use counts::Counts;
-pub(crate) use demand::{Feedback, Progress};
+pub(crate) use demand::Progress;
 
 use pages::Pool;
 use recency::{Class, Recency};

@@ -107,7 +107,9 @@ impl Pool {
     /// The slabs that are not draining, with how many of their pages are taken.
     pub fn live(&self) -> impl Iterator<Item = (Slab, u32)> {
         let live = self.slabs.iter().enumerate().filter(|(_, s)| s.blocks > 0 && !s.is_draining);
-        live.map(|(index, slab)| (Slab { index, blocks: slab.blocks }, slab.taken))
+        live.map(|(index, slab)| {
+            (Slab { index, blocks: slab.blocks, class: Default::default() }, slab.taken)
+        })
     }
 
     /// Takes `len` consecutive pages or, failing that, as many as are to be found together.
@@ -186,7 +188,7 @@ impl Pool {
         });
         self.slabs[index].blocks = blocks;
         self.committed += blocks;
-        self.wanted.push(Slab { index, blocks });
+        self.wanted.push(Slab { index, blocks, class: Default::default() });
         for block in self.blocks_of(index) {
             self.blocks[block].free = u32::MAX;
             self.count(block, true);

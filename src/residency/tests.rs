@@ -6,7 +6,7 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::*;
-use crate::texture::{Extent, Format, Report, TextureDesc};
+use crate::texture::{Extent, Feedback, Format, FrameIndex, Report, TextureDesc};
 
 const TAIL_LEVEL: u32 = 4;
 const ARRAY_BYTES: u64 = 10;
@@ -66,7 +66,7 @@ impl World {
     }
 
     fn make_slabs(&mut self) {
-        for Slab { index, blocks } in self.core.take_slabs() {
+        for Slab { index, blocks, .. } in self.core.take_slabs() {
             assert_eq!(self.slabs.insert(index, blocks), None);
         }
         assert_eq!(self.slabs.values().sum::<u32>(), self.core.committed_blocks());
@@ -128,7 +128,7 @@ impl World {
                 }
             }
         }
-        self.frames.push_back(Feedback { frame: self.begun, period: 1, reports });
+        self.frames.push_back(Feedback { frame: FrameIndex(self.begun), period: 1, reports });
         tiles.iter().filter(|tile| !self.published.contains(tile)).count()
     }
 

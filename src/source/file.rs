@@ -119,7 +119,7 @@ fn open_uncached(path: &Path) -> io::Result<File> {
     options.read(true).open(path)
 }
 
-pub(super) fn read_at(file: &File, offset: u64, bytes: &mut [u8]) -> io::Result<()> {
+pub(crate) fn read_at(file: &File, offset: u64, bytes: &mut [u8]) -> io::Result<()> {
     until_done(bytes.len(), |done| read_some(file, offset + done as u64, &mut bytes[done..]))
 }
 
@@ -129,7 +129,7 @@ fn read_some(file: &File, offset: u64, bytes: &mut [u8]) -> io::Result<usize> {
 }
 
 #[cfg(unix)]
-pub(super) fn write_at(file: &File, offset: u64, bytes: &[u8]) -> io::Result<()> {
+pub(crate) fn write_at(file: &File, offset: u64, bytes: &[u8]) -> io::Result<()> {
     std::os::unix::fs::FileExt::write_all_at(file, bytes, offset)
 }
 
@@ -139,7 +139,7 @@ fn read_some(file: &File, offset: u64, bytes: &mut [u8]) -> io::Result<usize> {
 }
 
 #[cfg(windows)]
-pub(super) fn write_at(file: &File, offset: u64, bytes: &[u8]) -> io::Result<()> {
+pub(crate) fn write_at(file: &File, offset: u64, bytes: &[u8]) -> io::Result<()> {
     use std::os::windows::fs::FileExt;
     until_done(bytes.len(), |done| file.seek_write(&bytes[done..], offset + done as u64))
 }

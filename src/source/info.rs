@@ -38,7 +38,7 @@ impl StoredLevel {
 /// compressed on a GPU if it stores every level down to 16 texels a side, and is otherwise decoded.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SourceInfo {
-    pub(super) desc: TextureDesc,
+    pub(crate) desc: TextureDesc,
     pub(super) levels: Vec<StoredLevel>,
 }
 

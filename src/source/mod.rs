@@ -3,7 +3,6 @@
 
 mod adapt;
 mod bytes;
-mod cache;
 mod file;
 pub(crate) mod formats;
 mod info;
@@ -11,11 +10,9 @@ mod memory;
 mod metadata;
 mod options;
 mod procedural;
-mod pyramid;
+pub(crate) mod pyramid;
 #[cfg(feature = "remote")]
 mod remote;
-pub(crate) mod resample;
-mod spill;
 mod terrain;
 pub(crate) mod udim;
 
@@ -24,14 +21,13 @@ use std::sync::Arc;
 pub(crate) use adapt::{Relabelled, decompressed};
 pub use bytes::ByteSource;
 pub(crate) use bytes::Input;
-pub(crate) use cache::TileCache;
-pub(crate) use file::LazyFile;
+pub(crate) use file::{LazyFile, read_at, write_at};
 pub use info::{SourceInfo, StoredLevel};
 pub use memory::InMemory;
 pub use metadata::{Metadata, PixelSize, Window};
 pub use options::OpenOptions;
 pub use procedural::Procedural;
-pub(crate) use pyramid::{Pyramid, Reading};
+pub(crate) use pyramid::{Pyramid, Reading, TileCache, resample};
 #[cfg(feature = "remote")]
 pub use remote::Remote;
 pub use terrain::terrain;

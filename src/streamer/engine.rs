@@ -13,8 +13,8 @@ use crossbeam_channel::Receiver;
 use parking_lot::MutexGuard;
 
 use super::state::{Retired, Shared, State};
-use crate::backend::Store;
-use crate::loader::{self, Decoded, Done, Job, Loader};
+use crate::backend::{Capabilities, CommitError, Fence, Payload, Store};
+use crate::loader::{self, Done, Job, Loader};
 use crate::residency::{Load, LoadId};
 use crate::texture::{Extent, PAGE_BYTES};
 use crate::{Error, Result};
@@ -38,9 +38,10 @@ pub(super) struct Engine {
     wakes: Receiver<()>,
     loader: Loader<Load>,
     store: Box<dyn Store>,
+    capabilities: Capabilities,
     /// Decoded, and waiting for pages.
-    ready: BTreeMap<LoadId, (Load, Decoded)>,
-    filling: VecDeque<(u64, Vec<Load>)>,
+    ready: BTreeMap<LoadId, (Load, Payload)>,
+    filling: VecDeque<(Fence, Vec<Load>)>,
     frames_done: u64,
     next_feedback: Instant,
     /// When `ready` was last empty.
@@ -56,6 +57,7 @@ impl Engine {
         wakes: Receiver<()>,
         loader: Loader<Load>,
         store: Box<dyn Store>,
+        capabilities: Capabilities,
     ) -> Self {
         let (ready, filling) = Default::default();
         Self {
@@ -63,6 +65,7 @@ impl Engine {
             wakes,
             loader,
             store,
+            capabilities,
             ready,
             filling,
             frames_done: 0,
@@ -119,8 +122,9 @@ impl Engine {
     /// Returns whether it got anywhere.
     fn step(&mut self) -> Result<bool> {
         let shared = self.shared.clone();
-        self.frames_done = self.store.frames_done()?;
-        let filled = self.store.filled()?;
+        let polled = self.store.poll()?;
+        let filled = polled.filled;
+        self.frames_done = polled.frames_done.0;
         let mut state = shared.state.lock();
         let (before, errors) = (state.residency.progress(), state.errors.len());
         let has_news = self.publish(&mut state, filled)
@@ -134,7 +138,7 @@ impl Engine {
             &state,
             has_worked && self.filling.is_empty() || before != state.residency.progress(),
         );
-        let begun = shared.table.lock().begun();
+        let begun = shared.table.lock().begun().0;
         if std::mem::take(&mut state.is_edited)
             || state.errors.len() > errors
             || state.residency.completed() == begun && state.residency.awaits_full_report()
@@ -166,8 +170,8 @@ impl Engine {
         };
         let mut limit = retry.map(|due| due.saturating_sub(self.shared.now()).max(SHORTEST_SLEEP));
         let has_tiles = !(self.filling.is_empty() && self.ready.is_empty());
-        let is_behind = has_tiles || completed < self.shared.table.lock().begun();
-        if self.store.needs_polling() {
+        let is_behind = has_tiles || completed < self.shared.table.lock().begun().0;
+        if self.capabilities.needs_polling {
             let is_awaited = has_tiles || self.shared.waiters.load(Relaxed) > 0;
             // Spinning would take a core from the workers, whose news will wake us anyway.
             let is_crowded = self.loader.is_saturated() && self.ready.is_empty();
@@ -184,18 +188,18 @@ impl Engine {
         )
     }
 
-    fn publish(&mut self, state: &mut State, filled: u64) -> bool {
+    fn publish(&mut self, state: &mut State, filled: Fence) -> bool {
         let (now, mut any) = (self.shared.now(), false);
         while let Some((_, loads)) = self.filling.pop_front_if(|fill| fill.0 <= filled) {
             let mut table = self.shared.table.lock();
-            state.residency.set_begun(table.begun());
+            state.residency.set_begun(table.begun().0);
             loads.iter().for_each(|load| state.residency.filled(load, now));
             state.apply(&mut table);
             tracing::trace!(
                 tiles = loads.iter().map(|load| load.tiles.len()).sum::<usize>(),
                 "tiles landed"
             );
-            (self.outdated, any) = (Some(table.begun()), true);
+            (self.outdated, any) = (Some(table.begun().0), true);
         }
         any
     }
@@ -207,7 +211,7 @@ impl Engine {
         }
         let mut last = None;
         for feedback in self.store.feedback() {
-            let (frame, misses) = (feedback.frame, state.residency.totals().misses);
+            let (frame, misses) = (feedback.frame.0, state.residency.totals().misses);
             state.residency.feedback(feedback, self.shared.now());
             last = Some((frame, state.residency.totals().misses - misses));
         }
@@ -229,9 +233,9 @@ impl Engine {
             any = true;
             state.cancel_flags.remove(&load.id);
             match result {
-                Ok(staging) => {
-                    drop(self.ready.insert(load.id, (load, Decoded { pieces, staging })))
-                }
+                Ok(staging) => drop(
+                    self.ready.insert(load.id, (load, Payload::Texels { pieces, bytes: staging })),
+                ),
                 Err(error) if state.residency.load_failed(load.id, self.shared.now()) => {
                     state.note_error(load.tiles[0].slot(), Some(load.tiles[0]), error);
                 }
@@ -254,7 +258,7 @@ impl Engine {
                 break;
             };
             let is_worth_a_copy = |unit: &Extent| {
-                !self.store.charges_by_row() || unit.texels() >= 4 * layout.tile.texels()
+                !self.capabilities.charges_by_row || unit.texels() >= 4 * layout.tile.texels()
             };
             let unit = texture.pyramid.unit(load.tiles[0].level()).filter(is_worth_a_copy);
             let job = Job {
@@ -285,12 +289,15 @@ impl Engine {
                 |&slab: &_| self.store.commit(slab).map_err(|error| errors.push(error)).is_err();
             MutexGuard::unlocked(state, || slabs.retain(fails));
         }
-        let Some(error) = errors.into_iter().min_by_key(Error::is_out_of_device_memory) else {
+        let Some(error) =
+            errors.into_iter().min_by_key(|error| matches!(error, CommitError::OutOfMemory(_)))
+        else {
             return Ok(true);
         };
-        if !(error.is_out_of_device_memory() && state.residency.lose_slabs(&slabs, loads)) {
-            return Err(error);
-        }
+        let error = match error {
+            CommitError::OutOfMemory(error) if state.residency.lose_slabs(&slabs, loads) => error,
+            CommitError::OutOfMemory(error) | CommitError::Fatal(error) => return Err(error),
+        };
         tracing::warn!(%error, pages = state.residency.capacity(), "the device is full, short of the budget");
         state.keep_error(error);
         state.apply(&mut self.shared.table.lock());
@@ -342,7 +349,7 @@ impl Engine {
             self.ready.values().map(|(load, _)| load.tiles.len()).sum::<usize>() < FILL_TILES;
         if is_small
             && !self.ready.values().any(|(load, _)| load.is_urgent)
-            && self.store.charges_by_row()
+            && self.capabilities.charges_by_row
             && self.loader.is_busy()
             && self.gathering_since.elapsed() < GATHER
         {
@@ -357,9 +364,16 @@ impl Engine {
                 Some(needed) if pages + needed > state.residency.available_pages() => break,
                 Some(needed) => {
                     let (load, decoded) = next.remove();
-                    let is_free = load.tiles[0].is_tail() || !self.store.charges_by_row();
-                    (pages, rows) =
-                        (pages + needed, rows + if is_free { 1 } else { decoded.pieces.len() });
+                    let is_free = load.tiles[0].is_tail() || !self.capabilities.charges_by_row;
+                    (pages, rows) = (
+                        pages + needed,
+                        rows + if is_free {
+                            1
+                        } else {
+                            let Payload::Texels { pieces, .. } = &decoded;
+                            pieces.len()
+                        },
+                    );
                     batch.push((load, decoded));
                 }
             }
@@ -423,7 +437,7 @@ impl Engine {
         });
         state.residency.opened(slot, bound.as_ref().ok().map(|&(_, tail)| tail));
         match bound {
-            Ok((bound, _)) => state.rebind(slot, Some(bound), &mut self.shared.table.lock()),
+            Ok((bound, _)) => state.rebind(slot, bound, &mut self.shared.table.lock()),
             Err(error) => state.note_error(slot, None, error),
         }
         true

@@ -26,7 +26,7 @@ impl<B: Backend> Streamer<B> {
         let period =
             if std::mem::take(&mut self.has_waited) { 1 } else { self.shared.period.load(Relaxed) };
         let update = self.shared.table.lock().begin_frame(period);
-        let number = update.frame;
+        let number = update.frame.0;
         // After a failure the device's tables are in doubt, so nothing more may be sampled.
         begin(&mut self.front, update).inspect_err(|error| self.shared.fail(error.clone()))?;
         Ok(Frame { streamer: self, number })
@@ -101,7 +101,7 @@ impl<B: Backend> Streamer<B> {
     #[cfg(feature = "capi")]
     pub(crate) fn open_frame(&mut self) -> Result<std::mem::ManuallyDrop<Frame<'_, B>>> {
         crate::error::require!(self.front.is_open(), "no frame has been begun");
-        let number = self.shared.table.lock().begun();
+        let number = self.shared.table.lock().begun().0;
         Ok(std::mem::ManuallyDrop::new(Frame { streamer: self, number }))
     }
 }
@@ -159,13 +159,8 @@ impl Frame<'_, Cuda> {
     /// Reading elsewhere can fault the context, if the tile there is being mapped or unmapped.
     /// Only `sparse` has such objects.
     pub fn texture_object(&self, id: TextureId) -> Result<Option<u64>> {
-        if self.streamer.front.is_atlas() {
-            return Err(crate::Error::Unsupported(
-                "the atlas backend has no texture object for a whole texture".into(),
-            ));
-        }
         let state = self.streamer.shared.state.lock();
-        Ok(state.texture(id)?.bound.as_ref().map(|(binding, _)| binding.filtered))
+        self.streamer.front.texture_object(state.texture(id)?.bound.as_ref())
     }
 
     /// Lets another stream take part. It waits for what the frame's stream has queued so far, and

@@ -29,7 +29,7 @@ use state::{HostWaker, Shared, State};
 pub use stats::{FrameReport, Stats, Waited};
 pub use summary::{Summary, TextureStats};
 
-use crate::backend::{Backend, Connection, Costs, Front, Setup, Store, Table};
+use crate::backend::{Backend, Capabilities, CommitError, Connection, Front, Setup, Store, Table};
 use crate::loader::Loader;
 use crate::residency::{Progress, Residency};
 use crate::source::TileCache;
@@ -55,7 +55,7 @@ pub struct Streamer<B: Backend> {
     next_serial: u64,
     needs: Needs,
     sets: rustc_hash::FxHashMap<TextureId, sets::Members>,
-    costs: Costs,
+    capabilities: Capabilities,
     hints: Hints,
     shares: Shares,
     /// Whether the caller has waited since the last frame, and so cares more for a true picture of
@@ -66,18 +66,19 @@ pub struct Streamer<B: Backend> {
 impl<B: Backend> Streamer<B> {
     /// Starts the engine and its workers.
     pub fn new(backend: B, config: Config) -> Result<Self> {
-        Self::with_store(backend, config, |store| store)
+        Self::with_store(backend, config, |store, _| store)
     }
 
     fn with_store(
         backend: B,
         config: Config,
-        wrap: impl FnOnce(Box<dyn Store>) -> Box<dyn Store>,
+        wrap: impl FnOnce(Box<dyn Store>, &mut Capabilities) -> Box<dyn Store>,
     ) -> Result<Self> {
         config.validate()?;
         let (&Config { device_budget, hints, .. }, [staging_budget, host_cache]) =
             (&config, config.host_budgets());
-        let costs = backend.costs(hints)?;
+        let mut capabilities = backend.capabilities(hints)?;
+        let costs = capabilities.costs;
         let shares = Shares::new(costs, device_budget, Needs::default())?;
         let (waker, wakes) = crossbeam_channel::bounded(1);
         let shared = Arc::new(Shared {
@@ -96,23 +97,24 @@ impl<B: Backend> Streamer<B> {
 
         let setup = Setup { hints, device_budget, staging_budget, wake: Box::new(wake.clone()) };
         let Connection { front, store, staging } = backend.connect(setup)?;
-        let mut store = wrap(store);
+        let mut store = wrap(store, &mut capabilities);
         shared
             .state
             .lock()
             .residency
             .take_slabs()
             .into_iter()
-            .try_for_each(|slab| store.commit(slab))?;
+            .try_for_each(|slab| store.commit(slab))
+            .map_err(|(CommitError::OutOfMemory(error) | CommitError::Fatal(error))| error)?;
         let is_write_only = hints.contains(Hints::WRITE_COMBINED_STAGING);
         let loader = Loader::new(config.workers, config.open_files, staging, is_write_only, wake)?;
         tracing::info!(
-            backend = front.name(),
+            backend = capabilities.name,
             device_budget,
             workers = config.workers,
             "streamer started"
         );
-        let engine = Engine::new(shared.clone(), wakes, loader, store);
+        let engine = Engine::new(shared.clone(), wakes, loader, store, capabilities);
         Ok(Self {
             engine: Some(
                 std::thread::Builder::new().name("miptail-engine".into()).spawn(|| engine.run())?,
@@ -124,7 +126,7 @@ impl<B: Backend> Streamer<B> {
             next_serial: 0,
             needs: Needs::default(),
             sets: Default::default(),
-            costs,
+            capabilities,
             hints,
             shares,
             has_waited: false,
@@ -133,7 +135,7 @@ impl<B: Backend> Streamer<B> {
 
     /// `"sparse"`, `"atlas"` or `"cpu"`.
     pub fn backend_name(&self) -> &'static str {
-        self.front.name()
+        self.capabilities.name
     }
 
     /// Has `wake` called when another frame would show more than the last one, a texture has been
@@ -160,7 +162,7 @@ impl<B: Backend> Streamer<B> {
     /// If memory must be given back, this waits for the frames in flight, until every pinned tile
     /// is resident, and up to 2 s for the tails that had to move.
     pub fn set_device_budget(&mut self, bytes: u64) -> Result<()> {
-        self.share_out(Shares::new(self.costs, bytes, self.needs)?)
+        self.share_out(Shares::new(self.capabilities.costs, bytes, self.needs)?)
     }
 
     fn share_out(&mut self, shares: Shares) -> Result<()> {

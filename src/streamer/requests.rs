@@ -162,7 +162,7 @@ impl<B: Backend> Streamer<B> {
     pub fn wait(&mut self, limit: Duration) -> Result<Waited> {
         self.end_frame()?;
         self.has_waited = true;
-        let begun = self.shared.table.lock().begun();
+        let begun = self.shared.table.lock().begun().0;
         let outcome = |state: &State| match state.residency.progress() {
             _ if state.residency.completed() < begun => None,
             Progress::Busy => None,
@@ -206,7 +206,7 @@ impl<B: Backend> Streamer<B> {
         let tiles: Vec<_> = layout.tiles_in(id.slot(), level, region).collect();
         for _ in 0..READ_ATTEMPTS {
             self.request(id, level, region)?;
-            let begun = self.shared.table.lock().begun();
+            let begun = self.shared.table.lock().begun().0;
             // Not for the tail, which can take a pass over the whole file.
             let outcome = |state: &State| {
                 let (texture, residency) = (state.texture(id).ok()?, &state.residency);

@@ -55,7 +55,7 @@ pub(super) struct Texture {
     pub is_rgb: bool,
     pub array_bytes: u64,
     pub array: Option<Arc<dyn Array>>,
-    pub bound: Option<(Binding, Box<dyn Send>)>,
+    pub bound: Option<Binding>,
     pub open_error: Option<Error>,
     pub tile_errors: FxHashMap<Tile, Error>,
     /// The text of each cause that the host has heard of, with the error that told it.
@@ -66,7 +66,7 @@ pub(super) struct Texture {
 pub(super) enum Retired {
     /// Pages, and the array that they are mapped into.
     Pages(Option<Arc<dyn Array>>, Run),
-    Objects(Box<dyn Send>),
+    Objects(Binding),
     Array(Option<Arc<dyn Array>>, u64),
 }
 
@@ -111,7 +111,7 @@ impl Shared {
     pub fn edit<T>(&self, edit: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
         self.check()?;
         let mut state = self.state.lock();
-        state.residency.set_begun(self.table.lock().begun());
+        state.residency.set_begun(self.table.lock().begun().0);
         let result = edit(&mut state);
         state.apply(&mut self.table.lock());
         self.wake();
@@ -214,27 +214,22 @@ impl State {
                 } else {
                     texture.sampler
                 },
-                binding: texture.bound.as_ref().map(|bound| bound.0).unwrap_or_default(),
+                binding: texture.bound.clone(),
                 is_set: false,
             });
         table.set_record(slot, record);
     }
 
     /// Swaps a texture's texture objects. The old ones outlast the frames that have begun.
-    pub fn rebind(
-        &mut self,
-        slot: Slot,
-        bound: Option<(Binding, Box<dyn Send>)>,
-        table: &mut Table,
-    ) {
+    pub fn rebind(&mut self, slot: Slot, bound: Option<Binding>, table: &mut Table) {
         let old =
             self.slot_mut(slot).and_then(|texture| std::mem::replace(&mut texture.bound, bound));
-        self.retired.extend(old.map(|(_, objects)| (table.begun(), Retired::Objects(objects))));
+        self.retired.extend(old.map(|objects| (table.begun().0, Retired::Objects(objects))));
         self.publish_record(slot, table);
     }
 
     pub fn apply(&mut self, table: &mut Table) {
-        let fence = table.begun();
+        let fence = table.begun().0;
         for change in self.residency.take_changes() {
             match change {
                 Change::Publish(tile, page) => table.insert(Cell { tile, page }),

@@ -6,15 +6,13 @@ use std::collections::VecDeque;
 use fastrand::Rng;
 
 use super::*;
-use crate::backend::{Array, Connect, Costs};
-use crate::loader::{Decoded, Staging};
-use crate::residency::Feedback;
-use crate::texture::{Layout, Run, Slab, Tail};
+use crate::backend::{Array, Connect, Fence, Payload, Polled};
+use crate::texture::{Feedback, FrameIndex, Layout, Run, Slab, Tail};
 use crate::{
     Address, Channels, Cpu, Cuda, Encoding, Format, Lookup, Procedural, Sampler, TextureDesc,
 };
 
-type Fill = (Arc<dyn Array>, Vec<Run>, Vec<Decoded>);
+type Fill = (Arc<dyn Array>, Vec<Run>, Vec<Payload>);
 
 struct Chaos {
     inner: Box<dyn Store>,
@@ -22,20 +20,20 @@ struct Chaos {
     /// Fills that have only had their poison so far.
     delayed: VecDeque<Fill>,
     /// The inner numbers of the fills that have had their texels too.
-    started: VecDeque<u64>,
+    started: VecDeque<Fence>,
     issued: u64,
     done: u64,
-    frames_done: u64,
+    frames_done: FrameIndex,
     /// The slabs that the device has memory for, and the calls that work before one fails.
     slabs_left: u32,
     calls_left: u32,
 }
 
 /// Every value is a NaN, which no weight can hide.
-fn poisoned(texels: &[Decoded]) -> Vec<Decoded> {
-    let poison = |Decoded { pieces, staging }: &Decoded| {
-        let staging = Staging::loose(vec![0xff; (**staging).as_ref().len()]).into();
-        Decoded { pieces: pieces.clone(), staging }
+fn poisoned(texels: &[Payload]) -> Vec<Payload> {
+    let poison = |Payload::Texels { pieces, bytes }: &Payload| {
+        let bytes = Arc::new(vec![0xff; (**bytes).as_ref().len()]);
+        Payload::Texels { pieces: pieces.clone(), bytes }
     };
     texels.iter().map(poison).collect()
 }
@@ -62,25 +60,18 @@ impl Chaos {
 }
 
 impl Store for Chaos {
-    fn needs_polling(&self) -> bool {
-        true
-    }
-
-    fn charges_by_row(&self) -> bool {
-        self.inner.charges_by_row()
-    }
-
     fn open(&mut self, layout: &Layout, hints: Hints) -> Result<(Arc<dyn Array>, Tail)> {
         self.inner.open(layout, hints)
     }
 
-    fn commit(&mut self, slab: Slab) -> Result<()> {
-        self.call()?;
-        self.slabs_left = self.slabs_left.checked_sub(1).ok_or(driver_error(2))?;
+    fn commit(&mut self, slab: Slab) -> Result<(), CommitError> {
+        self.call().map_err(CommitError::Fatal)?;
+        self.slabs_left =
+            self.slabs_left.checked_sub(1).ok_or(CommitError::OutOfMemory(driver_error(2)))?;
         self.inner.commit(slab)
     }
 
-    fn fill(&mut self, array: &Arc<dyn Array>, runs: &[Run], texels: &[Decoded]) -> Result<()> {
+    fn fill(&mut self, array: &Arc<dyn Array>, runs: &[Run], texels: &[Payload]) -> Result<()> {
         // A store keeps order, so a page's previous tenant must have had its late texels first.
         let pages = |runs: &[Run]| -> Vec<_> {
             runs.iter().flat_map(|run| (0..run.len).map(|i| run.page.plus(i))).collect()
@@ -97,18 +88,21 @@ impl Store for Chaos {
         Ok(())
     }
 
-    fn fence(&mut self) -> Result<u64> {
-        self.call().map(|()| self.issued)
+    fn fence(&mut self) -> Result<Fence> {
+        self.call().map(|()| Fence(self.issued))
     }
 
-    fn filled(&mut self) -> Result<u64> {
+    fn poll(&mut self) -> Result<Polled> {
         let count = usize::from(self.rng.u32(..4) == 0);
         self.catch_up(count)?;
-        let inner = self.inner.filled()?;
-        while self.started.pop_front_if(|fill| *fill <= inner).is_some() {
+        let inner = self.inner.poll()?;
+        while self.started.pop_front_if(|fill| *fill <= inner.filled).is_some() {
             self.done += 1;
         }
-        Ok(self.done)
+        if self.rng.u32(..4) == 0 {
+            self.frames_done = inner.frames_done;
+        }
+        Ok(Polled { filled: Fence(self.done), frames_done: self.frames_done, failed: inner.failed })
     }
 
     fn unmap(&mut self, array: &Arc<dyn Array>, runs: &[Run]) -> Result<()> {
@@ -126,13 +120,6 @@ impl Store for Chaos {
         self.inner.release(slab);
     }
 
-    fn frames_done(&mut self) -> Result<u64> {
-        if self.rng.u32(..4) == 0 {
-            self.frames_done = self.inner.frames_done()?;
-        }
-        Ok(self.frames_done)
-    }
-
     fn feedback(&mut self) -> Vec<Feedback> {
         self.inner.feedback()
     }
@@ -148,7 +135,8 @@ fn faulty<B: Backend>(
     config: Config,
     [slabs_left, calls_left]: [u32; 2],
 ) -> Result<Streamer<B>> {
-    let wrap = |inner| -> Box<dyn Store> {
+    let wrap = |inner, capabilities: &mut Capabilities| -> Box<dyn Store> {
+        capabilities.needs_polling = true;
         let (delayed, started) = Default::default();
         Box::new(Chaos {
             inner,
@@ -157,7 +145,7 @@ fn faulty<B: Backend>(
             started,
             issued: 0,
             done: 0,
-            frames_done: 0,
+            frames_done: FrameIndex::default(),
             slabs_left,
             calls_left,
         })
@@ -339,8 +327,8 @@ impl Backend for Greedy {}
 impl Connect for Greedy {
     type Front = <Cuda as Connect>::Front;
 
-    fn costs(&self, hints: Hints) -> Result<Costs> {
-        self.0.costs(hints)
+    fn capabilities(&self, hints: Hints) -> Result<Capabilities> {
+        self.0.capabilities(hints)
     }
 
     fn connect(self, setup: Setup) -> Result<Connection<Self::Front>> {

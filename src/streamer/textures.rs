@@ -56,7 +56,7 @@ impl<B: Backend> Streamer<B> {
             array_bytes: self.needs.array_bytes.saturating_add_signed(array_bytes),
             ..self.needs
         };
-        let shares = Shares::new(self.costs, self.shares.budget, needs)?;
+        let shares = Shares::new(self.capabilities.costs, self.shares.budget, needs)?;
         if shares != self.shares {
             self.share_out(shares)?;
         }
@@ -94,14 +94,21 @@ impl<B: Backend> Streamer<B> {
         let why_plain = source
             .info()
             .why_not_compressed()
-            .or((!self.front.holds_blocks()).then_some("for the CPU"));
+            .or((!self.capabilities.holds_blocks).then_some("for the CPU"));
         let is_rgb = source.info().desc().format.block().is_some_and(Block::is_rgb);
         let source = why_plain.map_or(source.clone(), |why| decompressed(source, why));
         self.next_serial += 1;
         let mut pyramid = Pyramid::new(source, self.cache.clone(), self.next_serial, hints)?;
         pyramid.turn = turn;
         sampler.validate(&pyramid.desc())?;
-        let (tile, array_bytes) = self.front.measure(&pyramid.desc(), hints)?;
+        if pyramid.desc().shape == crate::Shape::Volume && !self.capabilities.holds_volumes {
+            let name = self.capabilities.name;
+            return Err(crate::Error::Unsupported(format!(
+                "the {name} backend holds no volumes: use sparse or cpu"
+            )));
+        }
+        let crate::backend::Placement { tile, array_bytes, .. } =
+            self.front.measure(&pyramid.desc(), hints)?;
         let (layout, slot) = (Layout::new(pyramid.desc(), tile)?, id.slot());
         let grains =
             (0..layout.desc.levels()).map(|level| grain(&pyramid, &layout, level)).collect();
@@ -157,7 +164,8 @@ impl<B: Backend> Streamer<B> {
         self.shared.edit(|state| {
             let texture = state.texture_mut(id)?;
             sampler.validate(&texture.pyramid.desc())?;
-            let bound = texture.array.as_ref().map(|array| array.bind(&sampler)).transpose()?;
+            let bound =
+                texture.array.as_ref().map(|array| array.bind(&sampler)).transpose()?.flatten();
             texture.sampler = sampler;
             state.is_edited = true;
             state.rebind(id.slot(), bound, &mut self.shared.table.lock());

@@ -68,6 +68,9 @@ impl Tile {
     pub const GRID: u32 = 1 << 18;
     /// The level number that stands for a whole mip tail.
     pub const TAIL: u32 = 31;
+    /// The level number under which a tail that was made around unreadable tiles is published. Samples
+    /// fall back on such a tail, but never take it for exact.
+    pub const PATCHED_TAIL: u32 = 30;
 
     #[inline]
     pub const fn new(slot: Slot, level: u32, column: u32, row: u32) -> Self {
@@ -100,6 +103,11 @@ impl Tile {
         self.level() == Self::TAIL
     }
 
+    /// The name under which this tail is published if it has holes.
+    pub const fn patched(self) -> Self {
+        Self::new(self.slot(), Self::PATCHED_TAIL, self.column(), self.row())
+    }
+
     /// The tile `count` columns to the right.
     pub const fn plus(self, count: u32) -> Self {
         Self(self.0 + count as u64)
@@ -123,41 +131,5 @@ impl Tile {
 impl fmt::Debug for Tile {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{}:{}/{},{}", self.slot().0, self.level(), self.column(), self.row())
-    }
-}
-
-/// Why a sample touched a tile.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Why {
-    /// It asked for the tile, and missed.
-    Asked,
-    /// It missed, and would have fallen back on this tile of the next level.
-    Parent,
-    /// It missed, and would have fallen back on this tile of a coarser level still.
-    Ancestor,
-    /// It read the tile.
-    Used,
-}
-
-/// One word of feedback: a tile, with [`Why`] in the top two bits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Report(pub u64);
-
-impl Report {
-    pub const fn new(tile: Tile, why: Why) -> Self {
-        Self(tile.0 | (why as u64) << 62)
-    }
-
-    pub const fn tile(self) -> Tile {
-        Tile(self.0 << 2 >> 2)
-    }
-
-    pub const fn why(self) -> Why {
-        match self.0 >> 62 {
-            0 => Why::Asked,
-            1 => Why::Parent,
-            2 => Why::Ancestor,
-            _ => Why::Used,
-        }
     }
 }

@@ -8,6 +8,9 @@ pub(crate) const PAGE_BYTES: usize = 64 << 10;
 pub(crate) const BLOCK_PAGES: u32 = 32;
 pub(crate) const BLOCK_BYTES: u64 = BLOCK_PAGES as u64 * PAGE_BYTES as u64;
 
+/// The size of a staging buffer, which holds the texels of one load.
+pub(crate) const STAGING_BYTES: usize = 1 << 20;
+
 /// The memory for one tile.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct Page(pub u32);
@@ -27,11 +30,17 @@ impl Page {
     }
 }
 
-/// Blocks that are taken from the driver, and given back, together.
+/// Which textures can use a page. A backend whose pages suit every format has only the default class.
+/// One that needs a pool for each format gives each a class, numbered densely from 0.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct PageClass(pub u8);
+
+/// Blocks that are taken from the driver, and given back, together. All their pages are of one class.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Slab {
     pub index: usize,
     pub blocks: u32,
+    pub class: PageClass,
 }
 
 impl Slab {
@@ -66,6 +75,26 @@ impl Run {
             self.len += next.len;
         }
         joins
+    }
+}
+
+/// A box of tiles from `tile` on, or one level of a tail, tightly packed in a staging buffer.
+#[derive(Clone, Debug)]
+pub(crate) struct Piece {
+    pub tile: Tile,
+    pub level: u32,
+    pub region: Region,
+    pub bytes: std::ops::Range<usize>,
+}
+
+impl Piece {
+    /// Each of its tiles, or its tail, with the texels of it that this holds.
+    pub fn parts(&self, layout: &Layout) -> impl Iterator<Item = (Tile, Region)> {
+        let extent = layout.desc.level_extent(self.level);
+        self.region.in_tiles(layout.tile).positions().map(move |index| {
+            let texels = Region::of_tile(index, layout.tile, extent);
+            (layout.tile_at(self.tile.slot(), self.level, index), texels)
+        })
     }
 }
 

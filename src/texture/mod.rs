@@ -2,6 +2,7 @@
 
 mod block;
 mod desc;
+mod feedback;
 mod format;
 mod geometry;
 mod hints;
@@ -14,13 +15,17 @@ mod viewport;
 
 pub use block::Block;
 pub use desc::{Alpha, Shape, TextureDesc};
+pub(crate) use feedback::{Feedback, FrameIndex, Report, Why};
 pub use format::{Channels, ColorSpace, Encoding, Format};
 pub(crate) use geometry::blit;
 pub use geometry::{Extent, Region};
 pub use hints::Hints;
 pub use id::TextureId;
-pub(crate) use id::{Report, Slot, Tile, Why};
-pub(crate) use layout::{BLOCK_BYTES, BLOCK_PAGES, Layout, PAGE_BYTES, Page, Run, Slab, Tail};
+pub(crate) use id::{Slot, Tile};
+pub(crate) use layout::{
+    BLOCK_BYTES, BLOCK_PAGES, Layout, PAGE_BYTES, Page, PageClass, Piece, Run, STAGING_BYTES, Slab,
+    Tail,
+};
 pub(crate) use lookup::Detail;
 pub use lookup::{Lookup, Sample};
 pub use sampler::{Address, Filter, Sampler};

@@ -9,41 +9,48 @@ struct Query {
 };
 
 // The reference: a plain texture object, sampled as any CUDA program would.
-extern "C" __global__ void dense(cudaTextureObject_t texture, unsigned int shape, const Query* queries, float4* colors,
-                                 unsigned int count) {
+extern "C" __global__ void dense(cudaTextureObject_t texture, unsigned int shape,
+                                 const Query* queries, float4* colors, unsigned int count) {
     const unsigned int i = blockIdx.x * blockDim.x + threadIdx.x;
     if (i >= count) return;
     const Query q = queries[i];
     const float3 p = q.position;
     const float2 dx = {q.ddx.x, q.ddx.y}, dy = {q.ddy.x, q.ddy.y};
     if (shape == 0) {
-        colors[i] = q.has_gradients ? tex2DGrad<float4>(texture, p.x, p.y, dx, dy) : tex2DLod<float4>(texture, p.x, p.y, q.level);
+        colors[i] = q.has_gradients ? tex2DGrad<float4>(texture, p.x, p.y, dx, dy)
+                                    : tex2DLod<float4>(texture, p.x, p.y, q.level);
     } else if (shape == 1) {
         colors[i] = q.has_gradients ? tex2DLayeredGrad<float4>(texture, p.x, p.y, q.layer, dx, dy)
                                     : tex2DLayeredLod<float4>(texture, p.x, p.y, q.layer, q.level);
     } else {
-        colors[i] = q.has_gradients ? tex3DGrad<float4>(texture, p.x, p.y, p.z, {dx.x, dx.y, q.ddx.z, 0}, {dy.x, dy.y, q.ddy.z, 0})
-                                    : tex3DLod<float4>(texture, p.x, p.y, p.z, q.level);
+        colors[i] = q.has_gradients
+                        ? tex3DGrad<float4>(texture, p.x, p.y, p.z, {dx.x, dx.y, q.ddx.z, 0},
+                                            {dy.x, dy.y, q.ddy.z, 0})
+                        : tex3DLod<float4>(texture, p.x, p.y, p.z, q.level);
     }
 }
 
 // Samples all over the first levels for a while, resident or not. Counts the exact samples.
-extern "C" __global__ void roam(miptail::Textures textures, miptail::TextureId id, long long cycles, unsigned int* count) {
+extern "C" __global__ void roam(miptail::Textures textures, miptail::TextureId id, long long cycles,
+                                unsigned int* count) {
     unsigned int random = blockIdx.x * 999 + threadIdx.x, found = 0;
     for (const long long start = clock64(); clock64() - start < cycles;) {
         random = random * 1664525 + 1013904223;
         const float2 uv = {(random >> 16) / 65536.0f, (random >> 4 & 4095) / 4096.0f};
         const float step = (random & 3) / 2048.0f;
         bool exact;
-        const float4 color = random >> 9 & 1 ? miptail::sample_level(textures, id, uv, (random & 3) * 0.5f, &exact)
-                                             : miptail::sample_grad(textures, id, uv, {4 * step, step}, {0, step}, &exact);
+        const float4 color =
+            random >> 9 & 1
+                ? miptail::sample_level(textures, id, uv, (random & 3) * 0.5f, &exact)
+                : miptail::sample_grad(textures, id, uv, {4 * step, step}, {0, step}, &exact);
         found += exact && color.x == 1.0f;
     }
     atomicAdd(count, found);
 }
 
 // Dawdles, then samples the diagonal of level 0. Alpha says whether each sample was exact.
-extern "C" __global__ void late(miptail::Textures textures, miptail::TextureId id, long long cycles, float4* colors) {
+extern "C" __global__ void late(miptail::Textures textures, miptail::TextureId id, long long cycles,
+                                float4* colors) {
     for (const long long start = clock64(); clock64() - start < cycles;) {
     }
     const float u = (threadIdx.x + 0.5f) / blockDim.x;

@@ -12,11 +12,10 @@ use crossbeam_channel::{Sender, unbounded};
 use pages::{Blocks, CpuStore};
 use view::View;
 
-use super::{Backend, Connect, Connection, Costs, Front, Setup, Update, refuse};
-use crate::loader::Staging;
-use crate::residency::Feedback;
+use super::{Backend, Capabilities, Connect, Connection, Front, Placement, Setup, Update, refuse};
 use crate::texture::{
-    Extent, Hints, Layout, Lookup, Raster, Region, Sample, TextureDesc, TextureId,
+    Feedback, Hints, Layout, Lookup, PageClass, Raster, Region, STAGING_BYTES, Sample, TextureDesc,
+    TextureId,
 };
 use crate::{Result, parallel};
 
@@ -44,17 +43,25 @@ impl Backend for Cpu {}
 impl Connect for Cpu {
     type Front = CpuFront;
 
-    fn costs(&self, hints: Hints) -> Result<Costs> {
-        refuse_staging(hints).map(|()| View::COSTS)
+    fn capabilities(&self, hints: Hints) -> Result<Capabilities> {
+        refuse_staging(hints)?;
+        Ok(Capabilities {
+            name: "cpu",
+            holds_blocks: false,
+            holds_volumes: true,
+            needs_polling: false,
+            charges_by_row: false,
+            costs: View::COSTS,
+        })
     }
 
     fn connect(self, setup: Setup) -> Result<Connection<CpuFront>> {
         let ((ended, feedback), blocks) = (unbounded(), Blocks::default());
-        let buffers = setup.staging_budget as usize / Staging::BYTES;
+        let buffers = setup.staging_budget as usize / STAGING_BYTES;
         Ok(Connection {
             store: Box::new(CpuStore::new(blocks.clone(), feedback)),
             front: CpuFront { view: View::new(), blocks, ended, wake: setup.wake, is_open: false },
-            staging: (0..buffers).map(|_| Box::new(vec![0u8; Staging::BYTES]) as _).collect(),
+            staging: (0..buffers).map(|_| Box::new(vec![0u8; STAGING_BYTES]) as _).collect(),
         })
     }
 }
@@ -68,16 +75,13 @@ pub(crate) struct CpuFront {
 }
 
 impl Front for CpuFront {
-    fn name(&self) -> &'static str {
-        "cpu"
-    }
-
-    fn holds_blocks(&self) -> bool {
-        false
-    }
-
-    fn measure(&mut self, desc: &TextureDesc, hints: Hints) -> Result<(Extent, u64)> {
-        refuse_staging(hints).map(|()| (Layout::square_tile(desc), 0))
+    fn measure(&mut self, desc: &TextureDesc, hints: Hints) -> Result<Placement> {
+        refuse_staging(hints)?;
+        Ok(Placement {
+            tile: Layout::square_tile(desc),
+            class: PageClass::default(),
+            array_bytes: 0,
+        })
     }
 
     fn begin(&mut self, update: Update) -> Result<()> {

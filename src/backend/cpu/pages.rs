@@ -10,11 +10,10 @@ use crossbeam_channel::Receiver;
 use parking_lot::Mutex;
 
 use crate::Result;
-use crate::backend::{Array, Store, downcast};
-use crate::loader::{Decoded, Piece};
-use crate::residency::Feedback;
+use crate::backend::{Array, CommitError, Fence, Payload, Polled, Store, downcast};
 use crate::texture::{
-    BLOCK_BYTES, Hints, Layout, PAGE_BYTES, Page, Region, Run, Shape, Slab, Tail,
+    BLOCK_BYTES, Feedback, FrameIndex, Hints, Layout, PAGE_BYTES, Page, Piece, Region, Run, Shape,
+    Slab, Tail,
 };
 
 pub(super) type Block = Arc<[AtomicU64]>;
@@ -57,12 +56,12 @@ pub(super) struct CpuStore {
     blocks: Blocks,
     feedback: Receiver<Feedback>,
     ended: Vec<Feedback>,
-    frames_done: u64,
+    frames_done: FrameIndex,
 }
 
 impl CpuStore {
     pub fn new(blocks: Blocks, feedback: Receiver<Feedback>) -> Self {
-        Self { blocks, feedback, ended: Vec::new(), frames_done: 0 }
+        Self { blocks, feedback, ended: Vec::new(), frames_done: FrameIndex::default() }
     }
 
     fn set_block(&self, index: usize, block: Option<Block>) {
@@ -79,10 +78,6 @@ impl CpuStore {
 }
 
 impl Store for CpuStore {
-    fn needs_polling(&self) -> bool {
-        false
-    }
-
     fn open(&mut self, layout: &Layout, _: Hints) -> Result<(Arc<dyn Array>, Tail)> {
         let (levels, page) = (layout.desc.levels(), layout.tile.texels());
         let mut texels = 0;
@@ -95,18 +90,18 @@ impl Store for CpuStore {
         Ok((Arc::new(CpuArray(Layout { tail: Some(tail), ..*layout })), tail))
     }
 
-    fn commit(&mut self, slab: Slab) -> Result<()> {
+    fn commit(&mut self, slab: Slab) -> Result<(), CommitError> {
         self.set_block(slab.index, Some((0..BLOCK_BYTES / 8).map(|_| AtomicU64::new(0)).collect()));
         Ok(())
     }
 
-    fn fill(&mut self, array: &Arc<dyn Array>, runs: &[Run], texels: &[Decoded]) -> Result<()> {
+    fn fill(&mut self, array: &Arc<dyn Array>, runs: &[Run], payloads: &[Payload]) -> Result<()> {
         let CpuArray(layout) = downcast(array)?;
         let blocks = self.blocks.lock().clone();
         let page_of = |tile| page_words(&blocks, Run::page_of(runs, tile)).unwrap_or_default();
         let size = layout.desc.format.unit_bytes();
-        for Decoded { pieces, staging } in texels {
-            let bytes = (**staging).as_ref();
+        for Payload::Texels { pieces, bytes } in payloads {
+            let bytes = (**bytes).as_ref();
             if let Some(last) = pieces.last().filter(|piece| piece.tile.is_tail()) {
                 store(page_of(last.tile), &bytes[..last.bytes.end]);
                 continue;
@@ -125,12 +120,14 @@ impl Store for CpuStore {
         Ok(())
     }
 
-    fn fence(&mut self) -> Result<u64> {
-        Ok(0)
+    /// A fill has ended when it returns, so every fence is the first.
+    fn fence(&mut self) -> Result<Fence> {
+        Ok(Fence::default())
     }
 
-    fn filled(&mut self) -> Result<u64> {
-        Ok(0)
+    fn poll(&mut self) -> Result<Polled> {
+        self.receive();
+        Ok(Polled { frames_done: self.frames_done, ..Polled::default() })
     }
 
     fn unmap(&mut self, _: &Arc<dyn Array>, _: &[Run]) -> Result<()> {
@@ -143,11 +140,6 @@ impl Store for CpuStore {
 
     fn release(&mut self, slab: usize) {
         self.set_block(slab, None);
-    }
-
-    fn frames_done(&mut self) -> Result<u64> {
-        self.receive();
-        Ok(self.frames_done)
     }
 
     fn feedback(&mut self) -> Vec<Feedback> {

@@ -51,7 +51,7 @@ fn floor(x: f64) -> i64 {
 
 /// Brings a coordinate into a range that is safe to scale, without changing the texels that it means.
 #[inline(always)]
-fn tame(u: f32, address: Address) -> f64 {
+fn reduce_coordinate(u: f32, address: Address) -> f64 {
     f64::from(match address {
         _ if u.abs() <= 65536.0 => u,
         Address::Clamp | Address::Border if !u.is_nan() => u.clamp(-65536.0, 65536.0),
@@ -105,7 +105,9 @@ impl Texture {
     pub fn sample(&self, view: &View, lookup: &Lookup) -> Sample {
         let (extent, mut unit) = (self.layout.desc.extent.axes(), self.layout.desc.extent.axes());
         let position = match lookup.origin {
-            None => std::array::from_fn(|i| tame(lookup.position[i], self.sampler.address[i])),
+            None => std::array::from_fn(|i| {
+                reduce_coordinate(lookup.position[i], self.sampler.address[i])
+            }),
             Some(_) if self.layout.desc.shape == Shape::Volume => return Sample::default(),
             Some(origin) => {
                 unit = [1; 3];
@@ -175,7 +177,15 @@ impl Texture {
             let why = [Why::Asked, Why::Parent, Why::Ancestor]
                 [level.saturating_sub(last).min(2) as usize];
             let mut reader = Reader { why, ..self.reader(view) };
-            let texel = read(&mut reader, level);
+            let mut texel = read(&mut reader, level);
+            if reader.has_missed
+                && self.layout.in_tail(level)
+                && let Some(page) = view.patched_tail(reader.tile)
+            {
+                // The reader takes the page that it remembers for the tail's.
+                (reader.page, reader.has_missed) = (Some(page), false);
+                texel = read(&mut reader, level);
+            }
             if !reader.has_missed {
                 return Sample { color: self.format.channels().expand(texel), exact: false };
             } else if self.layout.in_tail(level) {

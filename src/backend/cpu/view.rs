@@ -9,8 +9,7 @@ use rustc_hash::FxHashSet;
 use super::pages::{Block, page_words};
 use super::sampler::Texture;
 use crate::backend::{Cell, Costs, TableSize, Update};
-use crate::residency::Feedback;
-use crate::texture::{Detail, Lookup, Report, Sample, TextureId, Tile, Why};
+use crate::texture::{Detail, Feedback, FrameIndex, Lookup, Report, Sample, TextureId, Tile, Why};
 
 const RECENT_BITS: u32 = 12;
 /// Past this many misses in a frame, more can wait for a later one.
@@ -27,7 +26,7 @@ pub(crate) struct View {
     cells: Vec<StampedCell>,
     textures: Vec<Option<Box<Texture>>>,
     blocks: Arc<Vec<Option<Block>>>,
-    frame: u64,
+    frame: FrameIndex,
     period: u32,
     /// Misses reported lately, which spares most samples the lock.
     recent: Vec<AtomicU64>,
@@ -49,7 +48,7 @@ impl View {
             cells: Vec::new(),
             textures: Vec::new(),
             blocks: Arc::default(),
-            frame: 0,
+            frame: FrameIndex::default(),
             period: 1,
             recent: (0..1 << RECENT_BITS).map(|_| AtomicU64::new(0)).collect(),
             misses: Mutex::default(),
@@ -60,8 +59,10 @@ impl View {
     pub(super) fn begin(&mut self, update: Update, blocks: Arc<Vec<Option<Block>>>) {
         (self.frame, self.period, self.blocks) = (update.frame, update.period, blocks);
         // Long enough ago that the tile reports its first use.
-        let stamped =
-            |cell| StampedCell { cell, stamp: (update.frame as u32).wrapping_sub(1 << 30).into() };
+        let stamped = |cell| StampedCell {
+            cell,
+            stamp: (update.frame.0 as u32).wrapping_sub(1 << 30).into(),
+        };
         if let Some(size) = update.reset {
             self.size = size;
             self.cells = (0..size.cells).map(|_| stamped(Cell::EMPTY)).collect();
@@ -127,16 +128,21 @@ impl View {
     #[inline(always)]
     pub(super) fn visit(&self, tile: Tile, why: Why) -> Option<&[AtomicU64]> {
         let Some(StampedCell { cell, stamp }) = self.find(tile) else {
-            self.miss(Report::new(tile, if tile.is_tail() { Why::Asked } else { why }));
+            self.miss(Report::new(tile, why));
             return None;
         };
-        let frame = self.frame as u32;
+        let frame = self.frame.0 as u32;
         if frame.wrapping_sub(stamp.load(Relaxed)) >= self.period
             && stamp.swap(frame, Relaxed) != frame
         {
             self.note_use(tile);
         }
         page_words(&self.blocks, cell.page)
+    }
+
+    /// The page of a tail that was made around unreadable tiles, if this tail is such a one.
+    pub(super) fn patched_tail(&self, tail: Tile) -> Option<&[AtomicU64]> {
+        page_words(&self.blocks, self.find(tail.patched())?.cell.page)
     }
 
     #[inline(always)]

@@ -182,7 +182,7 @@ impl TileCache {
             self.make_spilled(bytes, step, make)
         } else {
             let spare = spare.filter(|spare| spare.len() as u64 == bytes);
-            spare.map_or_else(|| super::zeroed(bytes), Ok).and_then(|mut texels| {
+            spare.map_or_else(|| crate::source::zeroed(bytes), Ok).and_then(|mut texels| {
                 texels.chunks_mut(step as usize).try_for_each(&mut make)?;
                 Ok(Texels::Memory(texels.into()))
             })
@@ -225,7 +225,7 @@ impl TileCache {
             Some(spill) => spill,
             none => none.insert(Spill::new()?),
         };
-        let (mut texels, spilled) = (super::zeroed(step)?, spill.reserve(bytes));
+        let (mut texels, spilled) = (crate::source::zeroed(step)?, spill.reserve(bytes));
         for offset in (0..bytes).step_by(step as usize) {
             let part = &mut texels[..step.min(bytes - offset) as usize];
             make(part)?;

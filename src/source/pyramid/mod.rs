@@ -3,14 +3,20 @@
 //! It cuts regions out of the source's own tiles, and makes each level that the source lacks from
 //! the nearest one, tile by tile, through the cache.
 
+mod cache;
+pub(crate) mod resample;
+mod spill;
+
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::FairMutex;
 
-use super::cache::{Key, LARGE_BYTES, Plane, TileCache};
-use super::resample::{Patch, resample};
+pub(crate) use cache::TileCache;
+use cache::{Key, LARGE_BYTES, Plane};
+use resample::{Patch, resample};
+
 use super::{Prefetched, SourceInfo, TileSource, zeroed};
 use crate::texture::{Extent, Hints, Layout, Region, TextureDesc};
 use crate::{Error, Result};

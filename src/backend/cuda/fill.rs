@@ -4,20 +4,25 @@ use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::context::driver;
-use super::module::{Kernel, argument};
-use super::{Layers, MemoryPool, PinnedMemory, PoolMemory, Transfers};
+use super::allocator::Allocator;
+use super::kernel::{Kernel, argument};
+use super::layers::Layers;
+use super::pinned::PinnedMemory;
+use super::transfers::Transfers;
 use crate::Result;
+use crate::backend::Staged;
+use crate::cuda::PoolMemory;
+use crate::cuda::context::driver;
 use crate::error::require;
 use crate::texture::Region;
 
-const PTX: &str = concat!(include_str!("../kernels/fill.ptx"), "\0");
+const PTX: &str = concat!(include_str!("kernels/fill.ptx"), "\0");
 const COPIES_PER_LAUNCH: usize = 160;
 /// Enough to keep the link full, and few enough to leave the device to the host's kernels.
 const MAX_BLOCKS: u32 = 64;
 
 /// Texels in a staging buffer, and where they go.
-pub(crate) struct PageCopy<'a> {
+pub(super) struct PageCopy<'a> {
     /// Of the first texel or block, in bytes.
     pub offset: usize,
     pub pitch: usize,
@@ -41,10 +46,10 @@ struct RawCopy {
 }
 
 /// Its owner must wait for the transfers' stream before dropping this, or any `Layers` that it wrote.
-pub(crate) struct PageWriter {
+pub(super) struct PageWriter {
     kernel: Kernel,
     staging: Arc<PinnedMemory>,
-    pool: MemoryPool,
+    allocator: Allocator,
     /// Device memory for buffers that the kernel is not to read in place, or cannot.
     bounce: Option<PoolMemory>,
     pending: Vec<RawCopy>,
@@ -53,23 +58,26 @@ pub(crate) struct PageWriter {
 impl PageWriter {
     pub const BOUNCE_BYTES: usize = 1 << 20;
 
-    pub fn new(staging: Arc<PinnedMemory>, pool: MemoryPool) -> Result<Self> {
+    pub fn new(staging: Arc<PinnedMemory>, allocator: Allocator) -> Result<Self> {
         let [kernel] = Kernel::load(staging.context(), PTX, [c"fill_pages"])?;
-        Ok(Self { kernel, staging, pool, bounce: None, pending: Vec::new() })
+        Ok(Self { kernel, staging, allocator, bounce: None, pending: Vec::new() })
     }
 
     /// Queues copies out of the first `len` bytes of a buffer. They have started after `submit`.
-    pub fn write<'a, B: AsRef<[u8]> + Send + Sync + 'static>(
+    pub fn write<'a>(
         &mut self,
         transfers: &mut Transfers,
-        buffer: &Arc<B>,
+        buffer: &Staged,
         len: usize,
         in_place: bool,
         copies: impl Iterator<Item = PageCopy<'a>>,
     ) -> Result<()> {
-        let bytes =
-            B::as_ref(buffer).get(..len).filter(|_| len <= Self::BOUNCE_BYTES).unwrap_or_default();
-        transfers.keep(buffer.clone());
+        let bytes = (**buffer)
+            .as_ref()
+            .get(..len)
+            .filter(|_| len <= Self::BOUNCE_BYTES)
+            .unwrap_or_default();
+        transfers.keep(buffer);
         let start = match self.staging.device_address(bytes).filter(|_| in_place) {
             Some(start) => start,
             None => self.copy_to_device(transfers, bytes)?,
@@ -107,10 +115,9 @@ impl PageWriter {
         let stream = transfers.stream();
         let address = match &self.bounce {
             Some(bounce) => bounce.address(),
-            None => self
-                .bounce
-                .insert(self.pool.allocate_on(stream.clone(), Self::BOUNCE_BYTES)?)
-                .address(),
+            None => {
+                self.bounce.insert(self.allocator.allocate(stream, Self::BOUNCE_BYTES)?).address()
+            }
         };
         // SAFETY: the bytes fit, and the transfers keep them until the copy is done.
         unsafe {

@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use cudarc::driver::{LaunchConfig, sys};
 
-use super::context::{Context, Handle, driver};
-use super::launch::{Attribute, RawAttribute, launch};
-use super::stream::Stream;
+use crate::cuda::Stream;
+use crate::cuda::context::{Context, Handle, driver};
+use crate::cuda::launch::{Attribute, RawAttribute, launch};
 use crate::{Error, Result};
 
 struct Module {

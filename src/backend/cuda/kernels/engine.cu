@@ -1,4 +1,4 @@
-// The kernels that begin and end a frame. `src/cuda/tables.rs` launches them and mirrors their arguments.
+// The kernels that begin and end a frame. `tables.rs` launches them and mirrors their arguments.
 
 #include "miptail.cuh"
 

@@ -1,4 +1,4 @@
-// Fills the atlas's pages from host memory. `src/cuda/fill.rs` launches it and mirrors its arguments.
+// Fills the atlas's pages from host memory. `fill.rs` launches it and mirrors its arguments.
 
 struct Copy {
     const char* from;
@@ -18,11 +18,16 @@ static __device__ void copy_quarter(const Copy& copy, unsigned int quarter) {
         Word words[4];
 #pragma unroll
         for (unsigned int n = 0, i = first; n < 4; n++, i += 256) {
-            if (i < count) words[n] = __ldcv(reinterpret_cast<const Word*>(copy.from + i / across * copy.pitch) + i % across);
+            if (i < count)
+                words[n] =
+                    __ldcv(reinterpret_cast<const Word*>(copy.from + i / across * copy.pitch) +
+                           i % across);
         }
 #pragma unroll
         for (unsigned int n = 0, i = first; n < 4; n++, i += 256) {
-            if (i < count) surf2DLayeredwrite(words[n], copy.surface, copy.left + i % across * sizeof(Word), copy.top + i / across, copy.layer);
+            if (i < count)
+                surf2DLayeredwrite(words[n], copy.surface, copy.left + i % across * sizeof(Word),
+                                   copy.top + i / across, copy.layer);
         }
     }
 }
@@ -30,7 +35,8 @@ static __device__ void copy_quarter(const Copy& copy, unsigned int quarter) {
 extern "C" __global__ void fill_pages(const __grid_constant__ Copies copies, unsigned int count) {
     for (unsigned int i = blockIdx.x; i < 4 * count; i += gridDim.x) {
         const Copy& copy = copies.each[i / 4];
-        const unsigned int offsets = (unsigned int)(unsigned long long)copy.from | copy.pitch | copy.left | copy.width;
+        const unsigned int offsets =
+            (unsigned int)(unsigned long long)copy.from | copy.pitch | copy.left | copy.width;
         if (offsets % 16 == 0) copy_quarter<uint4>(copy, i % 4);
         else if (offsets % 4 == 0) copy_quarter<unsigned int>(copy, i % 4);
         else copy_quarter<unsigned char>(copy, i % 4);

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::file::{read_at, write_at};
+use crate::source::{read_at, write_at};
 use crate::texture::Region;
 use crate::{Error, Result};
 

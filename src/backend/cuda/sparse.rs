@@ -3,16 +3,21 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use cudarc::driver::sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_SPARSE_CUDA_ARRAY_SUPPORTED;
 use rustc_hash::FxHashMap;
 
 use super::reports::Reports;
-use super::{Array, Binding, Store, downcast};
-use crate::cuda::{self, Context, Mapping, Part, Sampling, TextureObject, TileMemory, Transfers};
-use crate::loader::Decoded;
-use crate::residency::Feedback;
+use super::transfers::Transfers;
+use super::{Halves, Paging, StoreParts, checks, commit_error};
+use crate::backend::record::BackendWords;
+use crate::backend::{
+    Array, Binding, Capabilities, CommitError, Costs, Fence, Payload, Placement, Polled, Record,
+    Store, downcast, refuse,
+};
+use crate::cuda::{self, Context, Mapping, Part, Sampling, TextureObject, TileMemory};
 use crate::texture::{
-    Address, BLOCK_BYTES, Extent, Filter, Format, Hints, Layout, PAGE_BYTES, Run, Sampler, Shape,
-    Slab, Tail, TextureDesc,
+    Address, BLOCK_BYTES, Extent, Feedback, Filter, Format, Hints, Layout, PAGE_BYTES, PageClass,
+    Run, Sampler, Shape, Slab, Tail, TextureDesc,
 };
 use crate::{Error, Result};
 
@@ -23,13 +28,53 @@ const PAGE_MICROS: u32 = 3;
 /// The driver's page tables take about a byte for this many of an array's (measured: 7400).
 const ARRAY_OVERHEAD: u64 = 7000;
 
-/// The tile of each kind of texture, asked of the driver once, so that kernels can name tiles before
-/// their texture has an array.
-#[derive(Default)]
-pub(super) struct TileShapes(FxHashMap<(Format, Shape), Extent>);
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Sparse {
+    /// How many levels either side of its own estimate a sample by gradients must find resident.
+    pub level_margin: f32,
+}
 
-impl TileShapes {
-    pub fn measure(&mut self, context: &Context, desc: &TextureDesc) -> Result<(Extent, u64)> {
+impl Sparse {
+    pub fn new(context: &Context, has_pools: bool) -> Result<Self> {
+        context.require(CU_DEVICE_ATTRIBUTE_SPARSE_CUDA_ARRAY_SUPPORTED, "sparse arrays")?;
+        checks::require_tile_memory(context)?;
+        Ok(Self { level_margin: checks::level_margin(context, has_pools)? })
+    }
+
+    pub fn capabilities(self, costs: Costs, hints: Hints) -> Result<Capabilities> {
+        refuse_mapped_staging(hints)?;
+        Ok(Capabilities {
+            name: "sparse",
+            holds_blocks: true,
+            holds_volumes: true,
+            needs_polling: true,
+            charges_by_row: true,
+            costs,
+        })
+    }
+
+    pub fn connect(self, parts: StoreParts) -> Result<Halves> {
+        let context = parts.staging.context();
+        let paging = SparsePaging { context: context.clone(), tiles: FxHashMap::default() };
+        Ok((Box::new(paging), Box::new(SparseStore::new(context, parts.reports)?)))
+    }
+}
+
+fn refuse_mapped_staging(hints: Hints) -> Result<()> {
+    refuse(hints & Hints::MAPPED_STAGING, "kernels cannot write to sparse arrays")
+}
+
+struct SparsePaging {
+    context: Context,
+    /// The tile of each kind of texture. The driver is asked once, so that kernels can name tiles
+    /// before their texture has an array.
+    tiles: FxHashMap<(Format, Shape), Extent>,
+}
+
+impl Paging for SparsePaging {
+    fn measure(&mut self, desc: &TextureDesc, hints: Hints) -> Result<Placement> {
+        refuse_mapped_staging(hints)?;
+        let context = &self.context;
         let way_out = |error| match error {
             Error::Unsupported(text) if desc.shape != Shape::Volume => {
                 Error::Unsupported(text + ": use the atlas backend")
@@ -38,7 +83,7 @@ impl TileShapes {
         };
         cuda::Array::check_sides(context, desc).map_err(way_out)?;
         let kind = (desc.format, desc.shape);
-        let tile = match self.0.get(&kind) {
+        let tile = match self.tiles.get(&kind) {
             Some(&tile) => tile,
             None => {
                 let depth = if desc.shape == Shape::Flat { 1 } else { 2 };
@@ -48,12 +93,38 @@ impl TileShapes {
                     ..*desc
                 };
                 let (_, tile, _) = create(context, small)?;
-                *self.0.entry(kind).or_insert(tile)
+                *self.tiles.entry(kind).or_insert(tile)
             }
         };
         cuda::Array::check_sparse_size(desc, tile).map_err(way_out)?;
-        Ok((tile, desc.bytes().div_ceil(ARRAY_OVERHEAD)))
+        let array_bytes = desc.bytes().div_ceil(ARRAY_OVERHEAD);
+        Ok(Placement { tile, class: PageClass::default(), array_bytes })
     }
+
+    fn record_words(&self, record: &Record) -> BackendWords {
+        let Some(objects) = objects(record.binding.as_ref()) else { return Default::default() };
+        let one_level = objects.one_level.as_ref().map_or(0, TextureObject::handle);
+        let own = bytemuck::cast([objects.point.handle(), one_level]);
+        BackendWords { handle: objects.filtered.handle(), own }
+    }
+
+    fn texture_object(&self, binding: Option<&Binding>) -> Result<Option<u64>> {
+        Ok(objects(binding).map(|objects| objects.filtered.handle()))
+    }
+}
+
+/// The texture objects through which kernels read one array.
+struct Objects {
+    /// As the texture's sampler says.
+    filtered: TextureObject,
+    /// For fetching single texels.
+    point: TextureObject,
+    /// If `filtered` blends levels, the same without that.
+    one_level: Option<TextureObject>,
+}
+
+fn objects(binding: Option<&Binding>) -> Option<&Objects> {
+    binding?.downcast_ref()
 }
 
 fn create(context: &Context, desc: TextureDesc) -> Result<(cuda::Array, Extent, Tail)> {
@@ -81,7 +152,7 @@ struct SparseArray {
 }
 
 impl Array for SparseArray {
-    fn bind(&self, sampler: &Sampler) -> Result<(Binding, Box<dyn Send>)> {
+    fn bind(&self, sampler: &Sampler) -> Result<Option<Binding>> {
         let point =
             Sampler { filter: Filter::Point, anisotropy: 1, ..sampler.address(Address::Clamp) };
         let object = |sampling| TextureObject::new(self.array.clone(), &sampling);
@@ -93,27 +164,22 @@ impl Array for SparseArray {
             filtered.blend_levels.then(|| object(Sampling { blend_levels: false, ..filtered }));
         let (filtered, point, one_level) =
             (object(filtered)?, object(point)?, one_level.transpose()?);
-        let binding = Binding {
-            filtered: filtered.handle(),
-            point: point.handle(),
-            one_level: one_level.as_ref().map_or(0, TextureObject::handle),
-        };
-        Ok((binding, Box::new((filtered, point, one_level))))
+        Ok(Some(Arc::new(Objects { filtered, point, one_level })))
     }
 }
 
-pub(super) struct SparseStore {
+struct SparseStore {
     context: Context,
     transfers: Transfers,
     blocks: Vec<Option<TileMemory>>,
     /// The pages that copies may still be writing, by fence.
-    filling: VecDeque<(u64, Vec<Run>)>,
+    filling: VecDeque<(Fence, Vec<Run>)>,
     unfenced: Vec<Run>,
     reports: Reports,
 }
 
 impl SparseStore {
-    pub fn new(context: &Context, reports: Reports) -> Result<Self> {
+    fn new(context: &Context, reports: Reports) -> Result<Self> {
         Ok(Self {
             context: context.clone(),
             transfers: Transfers::new(context)?,
@@ -164,14 +230,6 @@ impl Store for SparseStore {
         self.context.ignore_captures();
     }
 
-    fn needs_polling(&self) -> bool {
-        true
-    }
-
-    fn charges_by_row(&self) -> bool {
-        true
-    }
-
     fn open(&mut self, layout: &Layout, _: Hints) -> Result<(Arc<dyn Array>, Tail)> {
         let (array, tile, tail) = create(&self.context, layout.desc)?;
         if tile != layout.tile {
@@ -189,22 +247,23 @@ impl Store for SparseStore {
         ))
     }
 
-    fn commit(&mut self, Slab { index, .. }: Slab) -> Result<()> {
+    fn commit(&mut self, Slab { index, .. }: Slab) -> Result<(), CommitError> {
+        let memory = TileMemory::in_context(self.context.clone(), BLOCK_BYTES);
         self.blocks.resize_with(self.blocks.len().max(index + 1), || None);
-        self.blocks[index] = Some(TileMemory::in_context(self.context.clone(), BLOCK_BYTES)?);
+        self.blocks[index] = Some(memory.map_err(commit_error)?);
         Ok(())
     }
 
-    fn fill(&mut self, array: &Arc<dyn Array>, runs: &[Run], texels: &[Decoded]) -> Result<()> {
+    fn fill(&mut self, array: &Arc<dyn Array>, runs: &[Run], payloads: &[Payload]) -> Result<()> {
         let (array, _entered) = (downcast::<SparseArray>(array)?, self.context.enter()?);
         self.map(array, runs, true)?;
-        for Decoded { pieces, staging } in texels {
+        for Payload::Texels { pieces, bytes } in payloads {
             for piece in pieces {
                 self.transfers.write(
                     &array.array,
                     piece.level,
                     piece.region,
-                    staging,
+                    bytes,
                     piece.bytes.clone(),
                 )?;
             }
@@ -213,22 +272,22 @@ impl Store for SparseStore {
         Ok(())
     }
 
-    fn fence(&mut self) -> Result<u64> {
+    fn fence(&mut self) -> Result<Fence> {
         let fence = self.transfers.fence()?;
         self.filling.push_back((fence, std::mem::take(&mut self.unfenced)));
         Ok(fence)
     }
 
-    fn filled(&mut self) -> Result<u64> {
-        let passed = self.transfers.passed()?;
-        self.filling.retain(|(fence, _)| *fence > passed);
-        Ok(passed)
+    fn poll(&mut self) -> Result<Polled> {
+        let (frames_done, filled) = (self.reports.frames_done()?, self.transfers.passed()?);
+        self.filling.retain(|(fence, _)| *fence > filled);
+        Ok(Polled { filled, frames_done, failed: Vec::new() })
     }
 
     fn unmap(&mut self, array: &Arc<dyn Array>, runs: &[Run]) -> Result<()> {
         let overlap = |a: &Run, b: &Run| a.page < b.page.plus(b.len) && b.page < a.page.plus(a.len);
         let mut filling = self.filling.iter().flat_map(|(_, runs)| runs);
-        // Only a tile that was dropped on its way in.
+        // This happens only to a tile that was dropped on its way in.
         if filling.any(|filling| runs.iter().any(|run| overlap(run, filling))) {
             self.flush()?;
         }
@@ -237,15 +296,11 @@ impl Store for SparseStore {
 
     fn flush(&mut self) -> Result<()> {
         self.transfers.stream().synchronize()?;
-        self.filled().map(drop)
+        self.poll().map(drop)
     }
 
     fn release(&mut self, slab: usize) {
         self.blocks.get_mut(slab).map(Option::take);
-    }
-
-    fn frames_done(&mut self) -> Result<u64> {
-        self.reports.frames_done(self.transfers.idle())
     }
 
     fn feedback(&mut self) -> Vec<Feedback> {

@@ -1,4 +1,4 @@
-// Sampling for the host. `src/cuda/lookups.rs` launches these and mirrors their arguments.
+// Sampling for the host. `lookups.rs` launches these and mirrors their arguments.
 
 #include "miptail.cuh"
 
@@ -23,8 +23,10 @@ static __device__ unsigned int shape_of(const Textures& textures, TextureId id) 
     return record.shape() == detail::UDIM_SET ? detail::FLAT : record.shape();
 }
 
-static __device__ __noinline__ Sample look_up(const Textures textures, TextureId id, const Lookup l) {
-    const float2 uv = {l.position.x, l.position.y}, ddx = {l.ddx.x, l.ddx.y}, ddy = {l.ddy.x, l.ddy.y};
+static __device__ __noinline__ Sample look_up(const Textures textures, TextureId id,
+                                              const Lookup l) {
+    const float2 uv = {l.position.x, l.position.y}, ddx = {l.ddx.x, l.ddx.y},
+                 ddy = {l.ddy.x, l.ddy.y};
     const int2 origin = {l.origin[0], l.origin[1]};
     const unsigned int shape = shape_of(textures, id);
     bool exact = false;
@@ -36,8 +38,9 @@ static __device__ __noinline__ Sample look_up(const Textures textures, TextureId
         c = l.has_gradients ? sample_grad(textures, id, uv, ddx, ddy, &exact)
                             : sample_level(textures, id, uv, l.level, &exact);
     } else if (shape == detail::LAYERED && l.has_origin) {
-        c = l.has_gradients ? sample_layer_grad_at(textures, id, origin, uv, l.layer, ddx, ddy, &exact)
-                            : sample_layer_level_at(textures, id, origin, uv, l.layer, l.level, &exact);
+        c = l.has_gradients
+                ? sample_layer_grad_at(textures, id, origin, uv, l.layer, ddx, ddy, &exact)
+                : sample_layer_level_at(textures, id, origin, uv, l.layer, l.level, &exact);
     } else if (shape == detail::LAYERED) {
         c = l.has_gradients ? sample_layer_grad(textures, id, uv, l.layer, ddx, ddy, &exact)
                             : sample_layer_level(textures, id, uv, l.layer, l.level, &exact);
@@ -48,8 +51,8 @@ static __device__ __noinline__ Sample look_up(const Textures textures, TextureId
     return {{c.x, c.y, c.z, c.w}, exact};
 }
 
-extern "C" __global__ void sample_lookups(Textures textures, TextureId id, const Lookup* lookups, Sample* samples,
-                                          unsigned int count) {
+extern "C" __global__ void sample_lookups(Textures textures, TextureId id, const Lookup* lookups,
+                                          Sample* samples, unsigned int count) {
     const unsigned int i = blockIdx.x * blockDim.x + threadIdx.x;
     if (i < count) samples[i] = look_up(textures, id, lookups[i]);
 }
@@ -62,9 +65,10 @@ struct Raster {
     unsigned int is_straight, is_coverage;
 };
 
-extern "C" __global__ void draw_raster(Textures textures, TextureId id, Raster raster, uchar4* pixels, bool* missed,
-                                       unsigned int count) {
-    const unsigned int i = blockIdx.x * blockDim.x + threadIdx.x, x = i % raster.width, y = i / raster.width;
+extern "C" __global__ void draw_raster(Textures textures, TextureId id, Raster raster,
+                                       uchar4* pixels, bool* missed, unsigned int count) {
+    const unsigned int i = blockIdx.x * blockDim.x + threadIdx.x, x = i % raster.width,
+                       y = i / raster.width;
     if (i >= count) return;
     Sample sample = {{}, true};
     float own = 0.0f, behind = 1.0f;
@@ -77,22 +81,28 @@ extern "C" __global__ void draw_raster(Textures textures, TextureId id, Raster r
         behind = raster.is_coverage ? 1.0f - sample.color[3] : 0.0f;
     }
     const auto encode = [&](int c) {
-        const float v = __saturatef(sample.color[c] * raster.gain * own + raster.background[c] * behind);
-        return (unsigned char)(0.5f + 255 * (v <= 0.0031308f ? 12.92f * v : 1.055f * __powf(v, 1 / 2.4f) - 0.055f));
+        const float v =
+            __saturatef(sample.color[c] * raster.gain * own + raster.background[c] * behind);
+        return (unsigned char)(0.5f + 255 * (v <= 0.0031308f
+                                                 ? 12.92f * v
+                                                 : 1.055f * __powf(v, 1 / 2.4f) - 0.055f));
     };
     pixels[i] = {encode(0), encode(1), encode(2), 255};
     if (!sample.exact) *missed = true;
 }
 
-extern "C" __global__ void read_region(Textures textures, TextureId id, unsigned int level, uint3 start, uint3 extent,
-                                Sample* samples, unsigned int count) {
+extern "C" __global__ void read_region(Textures textures, TextureId id, unsigned int level,
+                                       uint3 start, uint3 extent, Sample* samples,
+                                       unsigned int count) {
     const unsigned int i = blockIdx.x * blockDim.x + threadIdx.x;
     if (i >= count) return;
-    const int x = start.x + i % extent.x, y = start.y + i / extent.x % extent.y, z = start.z + i / extent.x / extent.y;
+    const int x = start.x + i % extent.x, y = start.y + i / extent.x % extent.y,
+              z = start.z + i / extent.x / extent.y;
     const unsigned int shape = shape_of(textures, id);
     bool exact;
-    const float4 c = shape == detail::LAYERED  ? fetch_layer(textures, id, {x, y}, z, level, &exact)
-                     : shape == detail::VOLUME ? fetch_volume(textures, id, {x, y, z}, level, &exact)
-                                               : fetch(textures, id, {x, y}, level, &exact);
+    const float4 c = shape == detail::LAYERED ? fetch_layer(textures, id, {x, y}, z, level, &exact)
+                     : shape == detail::VOLUME
+                         ? fetch_volume(textures, id, {x, y, z}, level, &exact)
+                         : fetch(textures, id, {x, y}, level, &exact);
     samples[i] = {{c.x, c.y, c.z, c.w}, exact};
 }

@@ -4,12 +4,13 @@ use std::ffi::c_void;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::module::{Kernel, argument};
-use super::{Context, Stream, Tables};
+use super::kernel::{Kernel, argument};
+use super::tables::Tables;
+use crate::cuda::{Context, Stream};
 use crate::texture::{Alpha, Detail, Lookup, Raster, Region, Sample, TextureId};
 use crate::{Error, Result};
 
-const PTX: &str = concat!(include_str!("../kernels/lookups.ptx"), "\0");
+const PTX: &str = concat!(include_str!("kernels/lookups.ptx"), "\0");
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -55,7 +56,7 @@ struct RawSample {
 
 /// These hold every form of the sampler, and so take the driver a while to compile. Each call is
 /// within a frame, and waits for its stream.
-pub(crate) struct Lookups {
+pub(super) struct Lookups {
     sample: Kernel,
     read: Kernel,
     draw: Kernel,
@@ -76,7 +77,7 @@ impl Lookups {
         lookups: &[Lookup],
     ) -> Result<Vec<Sample>> {
         let raw: Vec<_> = lookups.iter().map(RawLookup::new).collect();
-        let input = tables.pool().allocate_on(stream.clone(), size_of_val(&raw[..]))?;
+        let input = tables.allocator().allocate(stream, size_of_val(&raw[..]))?;
         input.write(bytemuck::cast_slice(&raw))?;
         let address = input.address();
         // SAFETY: the kernel takes these, and reads one lookup for each sample.
@@ -106,8 +107,8 @@ impl Lookups {
             background,
         };
         let (output, flag) = (
-            tables.pool().allocate_on(stream.clone(), 4 * pixels.len())?,
-            tables.pool().allocate_on(stream.clone(), 1)?,
+            tables.allocator().allocate(stream, 4 * pixels.len())?,
+            tables.allocator().allocate(stream, 1)?,
         );
         let (textures, count, to, missed) =
             (tables.textures(), pixels.len() as u32, output.address(), flag.address());
@@ -152,7 +153,7 @@ unsafe fn gather(
 ) -> Result<Vec<Sample>> {
     let (count, textures) = (u32::try_from(len).map_err(Error::other)?, tables.textures());
     let mut raw = vec![RawSample::zeroed(); len];
-    let output = tables.pool().allocate_on(stream.clone(), size_of_val(&raw[..]))?;
+    let output = tables.allocator().allocate(stream, size_of_val(&raw[..]))?;
     let address = output.address();
     let mut all =
         [&[argument(&textures)], arguments, &[argument(&address), argument(&count)]].concat();

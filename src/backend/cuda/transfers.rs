@@ -4,14 +4,20 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Array, Context, Event, Mapping, Stream};
 use crate::Result;
+use crate::backend::{Fence, Staged};
+use crate::cuda::{Array, Context, Event, Mapping, Stream};
 use crate::error::require;
 use crate::texture::Region;
 
-type Kept = Vec<Arc<dyn Send + Sync>>;
+/// What some copies read and write.
+#[derive(Default)]
+struct Kept {
+    arrays: Vec<Arc<Array>>,
+    buffers: Vec<Staged>,
+}
 
-pub(crate) struct Transfers {
+pub(super) struct Transfers {
     stream: Stream,
     /// For mappings, which so never queue behind a copy.
     idle: Stream,
@@ -28,7 +34,7 @@ impl Transfers {
         Ok(Self {
             stream,
             idle: Stream::new(context)?,
-            current: Vec::new(),
+            current: Kept::default(),
             fenced: VecDeque::new(),
             spare_events: Vec::new(),
             passed: 0,
@@ -43,49 +49,50 @@ impl Transfers {
         &self.idle
     }
 
-    /// Keeps something until the work queued before the next fence is done.
-    pub(super) fn keep(&mut self, kept: Arc<dyn Send + Sync>) {
-        self.current.push(kept);
+    /// Keeps a buffer until the work queued before the next fence is done.
+    pub fn keep(&mut self, buffer: &Staged) {
+        self.current.buffers.push(buffer.clone());
     }
 
-    /// Done when it returns. It does not wait for copies.
+    /// Maps or unmaps parts of an array before it returns, without waiting for copies.
     pub fn map(&self, array: &Array, mappings: &[Mapping]) -> Result<()> {
         array.map_on_idle(&self.idle, mappings)
     }
 
-    pub fn write<B: AsRef<[u8]> + Send + Sync + 'static>(
+    pub fn write(
         &mut self,
         array: &Arc<Array>,
         level: u32,
         region: Region,
-        buffer: &Arc<B>,
+        buffer: &Staged,
         bytes: Range<usize>,
     ) -> Result<()> {
-        let whole = B::as_ref(buffer);
+        let whole = (**buffer).as_ref();
         require!(
             bytes.start <= bytes.end && bytes.end <= whole.len(),
             "a copy overruns its buffer"
         );
-        self.current.extend([array.clone() as _, buffer.clone() as _]);
+        self.current.arrays.push(array.clone());
+        self.keep(buffer);
         // SAFETY: both are kept, and so cannot be changed, until a fence after this has passed.
         unsafe { array.start_write(&self.stream, level, region, &whole[bytes]) }
     }
 
-    /// Returns the fence's number. They count from 1.
-    pub fn fence(&mut self) -> Result<u64> {
+    /// Records a fence after the copies so far.
+    pub fn fence(&mut self) -> Result<Fence> {
         let event = self.spare_events.pop().map_or_else(|| Event::new(&self.stream.context), Ok)?;
         event.record(&self.stream)?;
         self.fenced.push_back((event, std::mem::take(&mut self.current)));
-        Ok(self.passed + self.fenced.len() as u64)
+        Ok(Fence(self.passed + self.fenced.len() as u64))
     }
 
-    /// The number of the last fence that has passed.
-    pub fn passed(&mut self) -> Result<u64> {
+    /// The last fence that has passed. Asking also submits work that the driver has batched.
+    pub fn passed(&mut self) -> Result<Fence> {
         while self.fenced.front().map_or(Ok(false), |(event, _)| event.is_done())? {
             self.spare_events.extend(self.fenced.pop_front().map(|(event, _)| event));
             self.passed += 1;
         }
-        Ok(self.passed)
+        Ok(Fence(self.passed))
     }
 }
 

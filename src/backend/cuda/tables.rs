@@ -2,61 +2,24 @@
 
 use std::marker::PhantomData;
 use std::ops::Range;
-
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use bytemuck::{Pod, Zeroable};
 
-use super::launch::{AccessWindow, CachePolicy};
-use super::memory::SharedWords;
-use super::module::{Kernel, argument};
-use super::pool::{MemoryPool, PoolMemory, PoolProperties};
-use super::stream::Stream;
+use super::allocator::Allocator;
+use super::kernel::{Kernel, argument};
+use super::pinned::SharedWords;
 use crate::Result;
+use crate::backend::record;
+use crate::cuda::{PoolMemory, Stream, Textures};
 use crate::error::require;
 
-const PTX: &str = concat!(include_str!("../kernels/engine.ptx"), "\0");
+const PTX: &str = concat!(include_str!("kernels/engine.ptx"), "\0");
 const WRITES_PER_LAUNCH: usize = 192;
 const SEEN_BYTES: usize = 8 << 16;
-/// How many frames' ends are remembered. The host needs only the last few.
-const ENDS: usize = 1024;
-
-/// One frame's view of all textures. Kernels take it by value, as `miptail::Textures`.
-#[derive(Clone, Copy, Debug)]
-#[repr(C)]
-pub struct Textures<'frame> {
-    records: u64,
-    cells: u64,
-    seen: u64,
-    count: u64,
-    reports: u64,
-    record_count: u32,
-    cell_shift: u32,
-    cell_mask: u32,
-    report_mask: u32,
-    frame: u32,
-    period: u32,
-    is_atlas: u32,
-    _frame: PhantomData<&'frame ()>,
-}
-
-impl Textures<'_> {
-    /// A window that asks the L2 cache to keep the tables, for a launch that samples much. It has an
-    /// effect only if the host has set some of that cache aside for persisting accesses.
-    pub fn access_window(&self) -> AccessWindow {
-        AccessWindow {
-            address: self.records,
-            bytes: self.cells - self.records + 16 * (u64::from(self.cell_mask) + 1),
-            hit_ratio: 1.0,
-            hit: CachePolicy::Persisting,
-            miss: CachePolicy::Normal,
-        }
-    }
-}
-
-// SAFETY: plain data, laid out as the struct in `miptail.cuh`.
-unsafe impl cudarc::driver::DeviceRepr for Textures<'_> {}
+/// The ring remembers where this many frames' reports end.
+pub(super) const ENDS: usize = 1024;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -66,9 +29,9 @@ struct Writes {
 }
 
 /// Host memory that kernels report into: the last frame done, each frame's end, then the reports.
-pub(crate) struct ReportRing(SharedWords);
+pub(super) struct ReportRing(SharedWords);
 
-pub(crate) struct FrameEnd {
+pub(super) struct FrameEnd {
     /// How many reports there had been in all, counted modulo 2³².
     pub reports: u32,
     pub period: u32,
@@ -98,13 +61,19 @@ impl ReportRing {
     }
 }
 
-/// The owner must wait for the streams that it has used before it drops this.
-pub(crate) struct Tables {
+/// Which of the header's two samplers kernels take.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum SamplingPath {
+    Sparse { level_margin: f32 },
+    Atlas,
+}
+
+/// The tables on the device. The owner must wait for the streams that it has used before it drops this.
+pub(super) struct Tables {
     write_tables: Kernel,
     end_frame: Kernel,
     ring: Arc<ReportRing>,
-    /// The engine's own, so that the host's default pool is never touched.
-    pool: MemoryPool,
+    allocator: Allocator,
     stream: Stream,
     _feedback: PoolMemory,
     /// Records, then cells, in units of 16 bytes.
@@ -115,19 +84,26 @@ pub(crate) struct Tables {
 }
 
 impl Tables {
+    /// The set of misses seen, the count of reports, and the version of the records.
     pub const FIXED_BYTES: u64 = SEEN_BYTES as u64 + 8;
-    /// A record is this many units.
-    pub const RECORD_UNITS: u32 = 5;
 
     /// `report_capacity` is a power of two.
-    pub fn new(stream: &Stream, report_capacity: usize, is_atlas: bool) -> Result<Self> {
+    pub fn new(
+        stream: &Stream,
+        allocator: Allocator,
+        report_capacity: usize,
+        sampling: SamplingPath,
+    ) -> Result<Self> {
         let context = &stream.context;
         let [write_tables, end_frame] =
             Kernel::load(context, PTX, [c"write_tables", c"end_frame"])?;
         let ring = ReportRing(SharedWords::new(context, ReportRing::HEADER + report_capacity)?);
-        let pool = MemoryPool::in_context(context.clone(), &PoolProperties::default())?;
-        let feedback = pool.allocate_on(stream.clone(), Self::FIXED_BYTES as usize)?;
-        stream.synchronize()?;
+        let feedback = allocator.allocate(stream, Self::FIXED_BYTES as usize)?;
+        feedback.write_at(SEEN_BYTES + 4, &record::VERSION.to_le_bytes())?;
+        let (is_atlas, level_margin) = match sampling {
+            SamplingPath::Sparse { level_margin } => (0, level_margin),
+            SamplingPath::Atlas => (1, 0.0),
+        };
         Ok(Self {
             write_tables,
             end_frame,
@@ -136,7 +112,8 @@ impl Tables {
                 count: feedback.address() + SEEN_BYTES as u64,
                 reports: ring.0.address + 8 * ReportRing::HEADER as u64,
                 report_mask: report_capacity as u32 - 1,
-                is_atlas: is_atlas.into(),
+                is_atlas,
+                level_margin,
                 records: 0,
                 cells: 0,
                 record_count: 0,
@@ -147,7 +124,7 @@ impl Tables {
                 _frame: PhantomData,
             },
             ring: Arc::new(ring),
-            pool,
+            allocator,
             stream: stream.clone(),
             _feedback: feedback,
             tables: None,
@@ -160,8 +137,8 @@ impl Tables {
         &self.ring
     }
 
-    pub fn pool(&self) -> &MemoryPool {
-        &self.pool
+    pub fn allocator(&self) -> &Allocator {
+        &self.allocator
     }
 
     pub fn textures(&self) -> Textures<'_> {
@@ -170,7 +147,7 @@ impl Tables {
 
     /// The unit at which the cells start.
     pub fn first_cell(&self) -> u32 {
-        self.view.record_count * Self::RECORD_UNITS
+        self.view.record_count * record::UNITS
     }
 
     /// Replaces the tables with empty ones. `stream` must be behind every launch that reads them.
@@ -179,9 +156,8 @@ impl Tables {
         if let Some(mut old) = self.tables.take() {
             old.move_to(stream.clone());
         }
-        let first_cell = records * Self::RECORD_UNITS;
-        let mut tables =
-            self.pool.allocate_on(stream.clone(), 16 * (first_cell + cells) as usize)?;
+        let first_cell = records * record::UNITS;
+        let mut tables = self.allocator.allocate(stream, 16 * (first_cell + cells) as usize)?;
         // The frame's stream may be gone before this is.
         tables.move_to(self.stream.clone());
         let address = self.tables.insert(tables).address();

@@ -1,28 +1,32 @@
 //! Pages as the layers of dense arrays, filled by a kernel.
 //!
-//! Each slab has an array for every format in use, all over the same memory. Kernels find a slab's
+//! Each slab has an array for every format in use, all over the same memory. On a device that cannot
+//! do that, a slab has one array, and the engine keeps a pool for each format. Kernels find a slab's
 //! texture objects in a table, where each format has a column.
 
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::fill::{PageCopy, PageWriter};
+use super::layers::Layers;
 use super::reports::Reports;
-use super::{Array, Store, downcast};
-use crate::cuda::{
-    Context, Layers, MemoryPool, PageCopy, PageWriter, PinnedMemory, PoolMemory, TileMemory,
-    Transfers,
+use super::transfers::Transfers;
+use super::{Halves, Paging, StoreParts, checks, commit_error};
+use crate::backend::record::BackendWords;
+use crate::backend::{
+    Array, Binding, Capabilities, CommitError, Costs, Fence, Payload, Placement, Polled, Record,
+    Store, downcast, refuse,
 };
-use crate::loader::{Decoded, Piece};
-use crate::residency::Feedback;
+use crate::cuda::{Context, PoolMemory, TileMemory};
 use crate::texture::{
-    BLOCK_BYTES, BLOCK_PAGES, Block, Channels, ColorSpace, Encoding, Extent, Format, Hints, Layout,
-    Region, Run, Shape, Slab, Tail, TextureDesc,
+    BLOCK_BYTES, BLOCK_PAGES, Block, Channels, ColorSpace, Encoding, Feedback, Format, Hints,
+    Layout, PageClass, Piece, Region, Run, Shape, Slab, Tail, TextureDesc,
 };
 use crate::{Error, Result};
 
 /// An array has at most 2048 layers.
-pub(super) const SLAB_BLOCKS: u32 = 64;
+const SLAB_BLOCKS: u32 = 64;
 const SLAB_PAGES: u32 = SLAB_BLOCKS * BLOCK_PAGES;
 /// One for each encoding of one, two and four channels, and two for each kind of block.
 const PLAIN_COLUMNS: usize = 15;
@@ -36,19 +40,79 @@ fn max_slabs(context: &Context) -> Result<usize> {
         + 2 * Slab::MAX_SMALL)
 }
 
-/// What the atlas takes out of the device budget, beside pages and the tables of every backend.
-pub(super) fn fixed_bytes(context: &Context, hints: Hints) -> Result<u64> {
-    let bounce = if hints.contains(Hints::PINNED_STAGING) { PageWriter::BOUNCE_BYTES } else { 0 };
-    Ok((COLUMNS * max_slabs(context)? * ENTRY_BYTES + bounce) as u64)
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Atlas {
+    /// Any page can hold a tile of any format.
+    SharedPages,
+    /// Each slab is an ordinary array of one format. This needs no virtual memory management.
+    PagesByFormat,
 }
 
-pub(super) fn measure(desc: &TextureDesc) -> Result<(Extent, u64)> {
-    if desc.shape == Shape::Volume {
-        return Err(Error::Unsupported(
-            "the atlas backend holds no volumes: use sparse or cpu".into(),
-        ));
+impl Atlas {
+    pub fn new(context: &Context) -> Result<Self> {
+        let can_share = checks::formats_can_share_pages(context)?;
+        Ok(if can_share { Self::SharedPages } else { Self::PagesByFormat })
     }
-    Ok((Layout::square_tile(desc), 0))
+
+    pub fn capabilities(
+        self,
+        context: &Context,
+        tables: Costs,
+        hints: Hints,
+    ) -> Result<Capabilities> {
+        if self == Self::PagesByFormat {
+            let why = "this device needs to know a page's format before it allocates the page";
+            refuse(hints & Hints::POOLED_ALLOCATION, why)?;
+        }
+        let bounce =
+            if hints.contains(Hints::PINNED_STAGING) { PageWriter::BOUNCE_BYTES } else { 0 };
+        let fixed = tables.fixed + (COLUMNS * max_slabs(context)? * ENTRY_BYTES + bounce) as u64;
+        Ok(Capabilities {
+            name: "atlas",
+            holds_blocks: true,
+            holds_volumes: false,
+            needs_polling: true,
+            charges_by_row: false,
+            costs: Costs { fixed, slab_blocks: SLAB_BLOCKS, ..tables },
+        })
+    }
+
+    pub fn connect(self, parts: StoreParts) -> Result<Halves> {
+        let store = AtlasStore::new(self, parts)?;
+        Ok((Box::new(AtlasPaging { atlas: self, columns: store.columns }), Box::new(store)))
+    }
+
+    fn class(self, format: Format) -> PageClass {
+        match self {
+            Self::SharedPages => PageClass::default(),
+            Self::PagesByFormat => PageClass(column(storage(format)) as u8),
+        }
+    }
+}
+
+struct AtlasPaging {
+    atlas: Atlas,
+    columns: Columns,
+}
+
+impl Paging for AtlasPaging {
+    fn measure(&mut self, desc: &TextureDesc, _: Hints) -> Result<Placement> {
+        let class = self.atlas.class(desc.format);
+        Ok(Placement { tile: Layout::square_tile(desc), class, array_bytes: 0 })
+    }
+
+    fn record_words(&self, Record { layout, sampler, .. }: &Record) -> BackendWords {
+        BackendWords {
+            handle: self.columns.address(sampler.view(layout.desc.format)),
+            own: sampler.border_texel(layout.desc.format).map(f32::to_bits),
+        }
+    }
+
+    fn texture_object(&self, _: Option<&Binding>) -> Result<Option<u64>> {
+        Err(Error::Unsupported(
+            "the atlas backend has no texture object for a whole texture".into(),
+        ))
+    }
 }
 
 /// The one format for all that are stored like this one.
@@ -63,27 +127,28 @@ fn storage(format: Format) -> Format {
 
 /// The table of texture objects.
 #[derive(Clone, Copy)]
-pub(super) struct Columns {
+struct Columns {
     address: u64,
     slabs: usize,
 }
 
 impl Columns {
     /// Where kernels find a format's column. They may read it before any of it is filled in.
-    pub fn address(self, format: Format) -> u64 {
+    fn address(self, format: Format) -> u64 {
         self.address + self.offset(format, 0) as u64
     }
 
     fn offset(self, format: Format, slab: usize) -> usize {
-        let column = match format.block() {
-            Some(block) => {
-                PLAIN_COLUMNS
-                    + 2 * block as usize
-                    + usize::from(format.encoding() == Encoding::Srgb8)
-            }
-            None => 3 * format.encoding() as usize + format.channels().count() / 2,
-        };
-        (column * self.slabs + slab) * ENTRY_BYTES
+        (column(format) * self.slabs + slab) * ENTRY_BYTES
+    }
+}
+
+fn column(format: Format) -> usize {
+    match format.block() {
+        Some(block) => {
+            PLAIN_COLUMNS + 2 * block as usize + usize::from(format.encoding() == Encoding::Srgb8)
+        }
+        None => 3 * format.encoding() as usize + format.channels().count() / 2,
     }
 }
 
@@ -95,33 +160,37 @@ struct AtlasArray {
 impl Array for AtlasArray {}
 
 struct SlabArrays {
-    memory: Arc<TileMemory>,
+    /// What its arrays lie over, unless its one array has memory of its own.
+    shared_memory: Option<Arc<TileMemory>>,
+    class: PageClass,
     pages: u32,
     by_storage: FxHashMap<Format, Layers>,
 }
 
-pub(super) struct AtlasStore {
+struct AtlasStore {
     /// First, so that dropping it waits for the kernels that use the rest.
     transfers: Transfers,
     writer: PageWriter,
+    atlas: Atlas,
     context: Context,
     slabs: Vec<Option<SlabArrays>>,
-    /// Every slab has an array for each of these.
+    /// The storage formats in use. A slab has an array for each of these that is of its class.
     formats: Vec<Format>,
     table: PoolMemory,
-    pub columns: Columns,
+    columns: Columns,
     reports: Reports,
 }
 
 impl AtlasStore {
-    pub fn new(staging: Arc<PinnedMemory>, pool: &MemoryPool, reports: Reports) -> Result<Self> {
+    fn new(atlas: Atlas, StoreParts { staging, allocator, reports }: StoreParts) -> Result<Self> {
         let context = staging.context().clone();
         let (transfers, slabs) = (Transfers::new(&context)?, max_slabs(&context)?);
-        let table = pool.allocate_on(transfers.idle().clone(), COLUMNS * slabs * ENTRY_BYTES)?;
+        let table = allocator.allocate(transfers.idle(), COLUMNS * slabs * ENTRY_BYTES)?;
         transfers.idle().synchronize()?;
         Ok(Self {
             transfers,
-            writer: PageWriter::new(staging, pool.clone())?,
+            writer: PageWriter::new(staging, allocator)?,
+            atlas,
             context,
             slabs: Vec::new(),
             formats: Vec::new(),
@@ -131,15 +200,33 @@ impl AtlasStore {
         })
     }
 
+    fn add_slab(&mut self, Slab { index, blocks, class }: Slab) -> Result<()> {
+        if index >= self.columns.slabs {
+            return Err(Error::Unsupported(
+                "the device budget is more than the device's memory".into(),
+            ));
+        }
+        let allocate =
+            || TileMemory::in_context(self.context.clone(), u64::from(blocks) * BLOCK_BYTES);
+        let memory = (self.atlas == Atlas::SharedPages).then(allocate).transpose()?;
+        self.slabs.resize_with(self.slabs.len().max(index + 1), || None);
+        self.slabs[index] = Some(SlabArrays {
+            shared_memory: memory.map(Arc::new),
+            class,
+            pages: blocks * BLOCK_PAGES,
+            by_storage: FxHashMap::default(),
+        });
+        self.formats.clone().into_iter().try_for_each(|format| self.add_array(index, format))
+    }
+
+    /// Gives a slab an array of a storage format, if it needs one and has none.
     fn add_array(&mut self, index: usize, format: Format) -> Result<()> {
-        let Some(slab) =
-            self.slabs[index].as_mut().filter(|slab| !slab.by_storage.contains_key(&format))
-        else {
+        let Some(slab) = &mut self.slabs[index] else { return Ok(()) };
+        if slab.class != self.atlas.class(format) || slab.by_storage.contains_key(&format) {
             return Ok(());
-        };
-        let tile = Layout::square_tile(&TextureDesc::new(1, 1, format));
-        let desc = TextureDesc::new(tile.width, tile.height, format).layered(slab.pages);
-        let mut layers = Layers::new(self.transfers.idle(), &slab.memory, desc)?;
+        }
+        let mut layers =
+            Layers::new(self.transfers.idle(), slab.shared_memory.as_ref(), format, slab.pages)?;
         let srgb = Some(format.with_color_space(ColorSpace::Srgb)).filter(|srgb| *srgb != format);
         for view in srgb.into_iter().chain([format]) {
             let handles = layers.textures(view)?;
@@ -154,10 +241,6 @@ impl AtlasStore {
 impl Store for AtlasStore {
     fn start(&mut self) {
         self.context.ignore_captures();
-    }
-
-    fn needs_polling(&self) -> bool {
-        true
     }
 
     fn open(&mut self, layout: &Layout, hints: Hints) -> Result<(Arc<dyn Array>, Tail)> {
@@ -179,30 +262,17 @@ impl Store for AtlasStore {
         Ok((Arc::new(array), tail))
     }
 
-    fn commit(&mut self, Slab { index, blocks }: Slab) -> Result<()> {
-        if index >= self.columns.slabs {
-            return Err(Error::Unsupported(
-                "the device budget is more than the device's memory".into(),
-            ));
-        }
-        let memory =
-            TileMemory::in_context(self.context.clone(), u64::from(blocks) * BLOCK_BYTES)?.into();
-        self.slabs.resize_with(self.slabs.len().max(index + 1), || None);
-        self.slabs[index] = Some(SlabArrays {
-            memory,
-            pages: blocks * BLOCK_PAGES,
-            by_storage: FxHashMap::default(),
-        });
-        self.formats.clone().into_iter().try_for_each(|format| self.add_array(index, format))
+    fn commit(&mut self, slab: Slab) -> Result<(), CommitError> {
+        self.add_slab(slab).map_err(commit_error)
     }
 
-    fn fill(&mut self, array: &Arc<dyn Array>, runs: &[Run], texels: &[Decoded]) -> Result<()> {
+    fn fill(&mut self, array: &Arc<dyn Array>, runs: &[Run], payloads: &[Payload]) -> Result<()> {
         let &AtlasArray { layout, is_read_in_place } = downcast(array)?;
         let (format, size) = (storage(layout.desc.format), layout.desc.format.unit_bytes());
         let mut copies = Vec::new();
-        for Decoded { pieces, staging } in texels {
+        for Payload::Texels { pieces, bytes } in payloads {
             for piece @ &Piece { level, region, .. } in pieces {
-                // As `miptail.cuh` has it.
+                // The places of a tail's levels in its page are those of `Spot::in_layer` in `miptail.cuh`.
                 let in_tail = layout.tail.and_then(|tail| level.checked_sub(tail.first_level));
                 let (left, top) = match in_tail.unwrap_or(0) {
                     nth @ ..2 => (nth * layout.tile.width / 2, 0),
@@ -230,7 +300,7 @@ impl Store for AtlasStore {
             let len = pieces.last().map_or(0, |piece| piece.bytes.end);
             self.writer.write(
                 &mut self.transfers,
-                staging,
+                bytes,
                 len,
                 is_read_in_place,
                 copies.drain(..),
@@ -239,13 +309,14 @@ impl Store for AtlasStore {
         Ok(())
     }
 
-    fn fence(&mut self) -> Result<u64> {
+    fn fence(&mut self) -> Result<Fence> {
         self.writer.submit(&self.transfers)?;
         self.transfers.fence()
     }
 
-    fn filled(&mut self) -> Result<u64> {
-        self.transfers.passed()
+    fn poll(&mut self) -> Result<Polled> {
+        let (frames_done, filled) = (self.reports.frames_done()?, self.transfers.passed()?);
+        Ok(Polled { filled, frames_done, failed: Vec::new() })
     }
 
     fn unmap(&mut self, _: &Arc<dyn Array>, _: &[Run]) -> Result<()> {
@@ -258,10 +329,6 @@ impl Store for AtlasStore {
 
     fn release(&mut self, slab: usize) {
         self.slabs.get_mut(slab).map(Option::take);
-    }
-
-    fn frames_done(&mut self) -> Result<u64> {
-        self.reports.frames_done(self.transfers.idle())
     }
 
     fn feedback(&mut self) -> Vec<Feedback> {

@@ -7,11 +7,11 @@ use std::sync::atomic::AtomicU64;
 
 use cudarc::driver::sys;
 
-use super::context::{Context, Handle, driver};
 use crate::Result;
+use crate::cuda::context::{Context, Handle, driver};
 
 /// Zeroed host memory that the device can copy from at the link's rate, and address directly.
-pub(crate) struct PinnedMemory {
+pub(super) struct PinnedMemory {
     context: Context,
     start: Handle<u8>,
     len: usize,
@@ -20,7 +20,7 @@ pub(crate) struct PinnedMemory {
 }
 
 /// Exclusive use of a part of some pinned memory.
-pub(crate) struct PinnedSlice {
+pub(super) struct PinnedSlice {
     memory: Arc<PinnedMemory>,
     range: Range<usize>,
 }
