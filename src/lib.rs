@@ -33,6 +33,7 @@ mod backend;
 mod bake;
 #[cfg(feature = "capi")]
 mod capi;
+mod codec;
 pub mod cuda;
 mod error;
 mod loader;

@@ -4,8 +4,8 @@ use jpeg_encoder::ColorType;
 
 use super::writer::Value;
 use super::{Compression, TILE, jpeg};
+use crate::codec::predictor::{self, Samples};
 use crate::error::require;
-use crate::source::formats::tiff::predictor::{self, Samples};
 use crate::source::formats::tiff::tags::{
     self, compression, extra_sample, photometric, sample_format,
 };

@@ -91,7 +91,7 @@ pub fn bake(
     let mut writer = Writer::create(path.as_ref(), desc.levels())?;
     let mut bands: Vec<_> = (0..desc.levels()).map(|level| Band::new(&desc, level)).collect();
     let total = bands.iter().map(|band| band.grid.texels()).sum();
-    let mut done = 0;
+    let (mut done, mut helpers) = (0, parallel::Helpers::default());
     // Each turn, every level that can makes a row of tiles, while the next rows of the source are read.
     while done < total {
         let ready = (0..bands.len()).filter(|&level| match level {
@@ -105,7 +105,7 @@ pub fn bake(
             .collect();
         let (mut tasks, rows) = feed.advance(Task::Read)?;
         tasks.extend(tiles.iter_mut().map(Task::Make));
-        parallel::try_for_each(tasks.into_iter(), |task| match task {
+        helpers.try_for_each(tasks.into_iter(), |task| match task {
             Task::Read(region, texels) => read(&pyramid, region, texels),
             Task::Make(Made { level, column, texels, encoded }) => {
                 let band = &bands[*level];

@@ -45,27 +45,22 @@ const VIEW_FORMATS: [(Encoding, [sys::CUresourceViewFormat; 3]); 4] = [
     ),
 ];
 
-/// As an array and as a view. sRGB is a matter of sampling.
-pub(super) const BLOCK_FORMATS: [(Block, sys::CUarray_format, sys::CUresourceViewFormat); 10] = {
-    use sys::CUarray_format::*;
-    [
-        (Block::Bc1, CU_AD_FORMAT_BC1_UNORM, CU_RES_VIEW_FORMAT_UNSIGNED_BC1),
-        (Block::Bc2, CU_AD_FORMAT_BC2_UNORM, CU_RES_VIEW_FORMAT_UNSIGNED_BC2),
-        (Block::Bc3, CU_AD_FORMAT_BC3_UNORM, CU_RES_VIEW_FORMAT_UNSIGNED_BC3),
-        (Block::Bc4, CU_AD_FORMAT_BC4_UNORM, CU_RES_VIEW_FORMAT_UNSIGNED_BC4),
-        (Block::Bc4Signed, CU_AD_FORMAT_BC4_SNORM, CU_RES_VIEW_FORMAT_SIGNED_BC4),
-        (Block::Bc5, CU_AD_FORMAT_BC5_UNORM, CU_RES_VIEW_FORMAT_UNSIGNED_BC5),
-        (Block::Bc5Signed, CU_AD_FORMAT_BC5_SNORM, CU_RES_VIEW_FORMAT_SIGNED_BC5),
-        (Block::Bc6h, CU_AD_FORMAT_BC6H_UF16, CU_RES_VIEW_FORMAT_UNSIGNED_BC6H),
-        (Block::Bc6hSigned, CU_AD_FORMAT_BC6H_SF16, CU_RES_VIEW_FORMAT_SIGNED_BC6H),
-        (Block::Bc7, CU_AD_FORMAT_BC7_UNORM, CU_RES_VIEW_FORMAT_UNSIGNED_BC7),
-    ]
-};
-
-/// The hardware has one BC1, which comes first.
+/// A kind of block as an array's format and as a view's. sRGB is a matter of sampling.
 pub(super) fn block_formats(block: Block) -> (sys::CUarray_format, sys::CUresourceViewFormat) {
-    let row = BLOCK_FORMATS.iter().find(|row| row.0 == block).unwrap_or(&BLOCK_FORMATS[0]);
-    (row.1, row.2)
+    use sys::CUarray_format::*;
+    match block {
+        // The hardware has one BC1. The sampler supplies the opaque kind's alpha.
+        Block::Bc1 | Block::Bc1Opaque => (CU_AD_FORMAT_BC1_UNORM, CU_RES_VIEW_FORMAT_UNSIGNED_BC1),
+        Block::Bc2 => (CU_AD_FORMAT_BC2_UNORM, CU_RES_VIEW_FORMAT_UNSIGNED_BC2),
+        Block::Bc3 => (CU_AD_FORMAT_BC3_UNORM, CU_RES_VIEW_FORMAT_UNSIGNED_BC3),
+        Block::Bc4 => (CU_AD_FORMAT_BC4_UNORM, CU_RES_VIEW_FORMAT_UNSIGNED_BC4),
+        Block::Bc4Signed => (CU_AD_FORMAT_BC4_SNORM, CU_RES_VIEW_FORMAT_SIGNED_BC4),
+        Block::Bc5 => (CU_AD_FORMAT_BC5_UNORM, CU_RES_VIEW_FORMAT_UNSIGNED_BC5),
+        Block::Bc5Signed => (CU_AD_FORMAT_BC5_SNORM, CU_RES_VIEW_FORMAT_SIGNED_BC5),
+        Block::Bc6h => (CU_AD_FORMAT_BC6H_UF16, CU_RES_VIEW_FORMAT_UNSIGNED_BC6H),
+        Block::Bc6hSigned => (CU_AD_FORMAT_BC6H_SF16, CU_RES_VIEW_FORMAT_SIGNED_BC6H),
+        Block::Bc7 => (CU_AD_FORMAT_BC7_UNORM, CU_RES_VIEW_FORMAT_UNSIGNED_BC7),
+    }
 }
 
 /// What the driver knows of one, two and four channels.
@@ -272,10 +267,8 @@ impl View {
                 *encoding,
             ))
         });
-        let compressed = BLOCK_FORMATS
-            .iter()
-            .find(|row| row.2 == raw.format)
-            .map(|row| Format::compressed(row.0));
+        let block = Block::ALL.into_iter().find(|&block| block_formats(block).1 == raw.format);
+        let compressed = block.map(Format::compressed);
         Ok(Self {
             format: format.or(compressed).ok_or_else(|| {
                 Error::Unsupported(format!("the view's format is {:?}", raw.format))

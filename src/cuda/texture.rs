@@ -6,10 +6,10 @@ use std::sync::Arc;
 use cudarc::driver::sys::{self, CUarray_format::*};
 
 use super::context::driver;
-use super::sampling::{BLOCK_FORMATS, CHANNELS};
+use super::sampling::{CHANNELS, block_formats};
 use super::{Array, Sampling, View};
 use crate::Result;
-use crate::texture::{Encoding, Format, TextureDesc};
+use crate::texture::{Block, Encoding, Format, TextureDesc};
 
 /// What the driver says that a texture object reads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -124,10 +124,8 @@ impl TextureObject {
             _ => Encoding::F32,
         };
         let plain = Format::new(CHANNELS[raw.NumChannels.min(4) as usize / 2], encoding);
-        let format = BLOCK_FORMATS
-            .iter()
-            .find(|row| row.1 == raw.Format)
-            .map_or(plain, |row| Format::compressed(row.0));
+        let block = Block::ALL.into_iter().find(|&block| block_formats(block).0 == raw.Format);
+        let format = block.map_or(plain, Format::compressed);
         let flat = TextureDesc::new(raw.Width as u32, raw.Height as u32, format);
         let desc = match raw.Depth as u32 {
             0 => flat,

@@ -1,4 +1,7 @@
 //! Sources made of another: decoded from blocks or from sRGB, turned upright, or only relabelled.
+//!
+//! Each must implement every method of `TileSource`, or a default would hide the inner source's. A lint
+//! holds them to that.
 
 use std::sync::Arc;
 
@@ -6,6 +9,7 @@ use image::metadata::Orientation;
 
 use super::{Metadata, PixelSize, Prefetched, SourceInfo, StoredLevel, TileSource, zeroed};
 use crate::Result;
+use crate::codec::blocks;
 use crate::texture::{Channels, Encoding, Extent, Format, Hints, Region, srgb};
 
 /// The calls that an adapter passes on as they are.
@@ -23,6 +27,7 @@ macro_rules! pass_on {
 
 pub(crate) struct Relabelled(pub Arc<dyn TileSource>, pub Metadata);
 
+#[deny(clippy::missing_trait_methods)]
 impl TileSource for Relabelled {
     fn info(&self) -> SourceInfo {
         self.0.info()
@@ -34,6 +39,10 @@ impl TileSource for Relabelled {
 
     fn metadata(&self) -> Metadata {
         self.1.clone()
+    }
+
+    fn prefetch(&self, level: u32, tiles: &[Region]) -> Option<Prefetched> {
+        self.0.prefetch(level, tiles)
     }
 
     pass_on!(0);
@@ -90,6 +99,7 @@ impl Converted {
     }
 }
 
+#[deny(clippy::missing_trait_methods)]
 impl TileSource for Converted {
     fn info(&self) -> SourceInfo {
         self.info.clone()
@@ -101,7 +111,7 @@ impl TileSource for Converted {
         let mut bytes = zeroed(self.from.bytes_for(stored.extent()))?;
         self.inner.read(level, stored, &mut bytes)?;
         if !self.linearises {
-            self.from.decompress(stored, &bytes, region, out);
+            blocks::decompress(self.from, stored, &bytes, region, out);
             return Ok(());
         }
         let (width, count) = (region.width as usize, to.channels().count());
@@ -166,6 +176,39 @@ pub(super) fn upright(inner: Arc<dyn TileSource>, orientation: Orientation) -> A
     Arc::new(Upright { inner, stored, info, transposes, flips })
 }
 
+impl Upright {
+    /// Exchanges the axes if rows are stored as columns. Like `flip`, it is its own inverse.
+    fn swap(&self, [x, y, z]: [u32; 3]) -> [u32; 3] {
+        if self.transposes { [y, x, z] } else { [x, y, z] }
+    }
+
+    /// Reverses the stored axes that run backwards.
+    fn flip(&self, level: usize, at: [u32; 3]) -> [u32; 3] {
+        let size = self.stored.levels[level].extent.axes();
+        std::array::from_fn(|i| if i < 2 && self.flips[i] { size[i] - 1 - at[i] } else { at[i] })
+    }
+
+    /// Where a region of the upright picture lies in the stored one.
+    fn stored_region(&self, level: usize, region: Region) -> Region {
+        let corners = [region.start(), region.end().map(|end| end - 1)];
+        let [a, b] = corners.map(|corner| self.flip(level, self.swap(corner)));
+        Region::from_spans(|i| (a[i].min(b[i]), a[i].max(b[i]) + 1))
+    }
+
+    /// The reads of the inner source that cover a stored region.
+    fn stored_parts(&self, level: usize, region: Region) -> Vec<Region> {
+        let StoredLevel { extent, tile: Some(tile), .. } = self.stored.levels[level] else {
+            return vec![region];
+        };
+        region
+            .in_tiles(tile)
+            .positions()
+            .map(|index| Region::of_tile(index, tile, extent))
+            .collect()
+    }
+}
+
+#[deny(clippy::missing_trait_methods)]
 impl TileSource for Upright {
     fn info(&self) -> SourceInfo {
         self.info.clone()
@@ -173,32 +216,15 @@ impl TileSource for Upright {
 
     fn read(&self, level: u32, region: Region, out: &mut [u8]) -> Result<()> {
         self.info.check_read(level, region, out)?;
-        let (StoredLevel { extent, tile, .. }, format) =
-            (self.stored.levels[level as usize], self.info.desc.format);
-        // Each of these two is its own inverse.
-        let swap = |[x, y, z]: [u32; 3]| if self.transposes { [y, x, z] } else { [x, y, z] };
-        let flip = |at: [u32; 3]| {
-            std::array::from_fn(|i| {
-                if i < 2 && self.flips[i] { extent.axes()[i] - 1 - at[i] } else { at[i] }
-            })
-        };
-        let [a, b]: [[u32; 3]; 2] =
-            [region.start(), region.end().map(|end| end - 1)].map(swap).map(flip);
-        let needed = Region::from_spans(|i| (a[i].min(b[i]), a[i].max(b[i]) + 1));
-        let parts: Vec<_> = match tile {
-            Some(tile) => needed
-                .in_tiles(tile)
-                .positions()
-                .map(|index| Region::of_tile(index, tile, extent))
-                .collect(),
-            None => vec![needed],
-        };
+        let (level_index, format) = (level as usize, self.info.desc.format);
+        let needed = self.stored_region(level_index, region);
+        let parts = self.stored_parts(level_index, needed);
         let size = format.unit_bytes();
         for part in parts {
             let mut texels = zeroed(format.bytes_for(part.extent()))?;
             self.inner.read(level, part, &mut texels)?;
             for at in part.intersect(needed).positions() {
-                out[region.index_of(swap(flip(at))) * size..][..size]
+                out[region.index_of(self.swap(self.flip(level_index, at))) * size..][..size]
                     .copy_from_slice(&texels[part.index_of(at) * size..][..size]);
             }
         }
@@ -214,6 +240,18 @@ impl TileSource for Upright {
         }
         metadata.notes.push("It is turned upright, as its orientation says.".into());
         metadata
+    }
+
+    fn prefetch(&self, level: u32, tiles: &[Region]) -> Option<Prefetched> {
+        let index = level as usize;
+        let extent = self.info.levels.get(index)?.extent;
+        let sound = tiles.iter().filter(|tile| tile.is_within(extent));
+        let mut parts: Vec<_> = sound
+            .flat_map(|&tile| self.stored_parts(index, self.stored_region(index, tile)))
+            .collect();
+        parts.sort_unstable_by_key(|part| [part.z, part.y, part.x]);
+        parts.dedup();
+        self.inner.prefetch(level, &parts)
     }
 
     pass_on!(inner);

@@ -2,34 +2,30 @@
 //! any source the engine's tiles and a full chain of levels.
 
 mod adapt;
-mod bytes;
-mod file;
 pub(crate) mod formats;
 mod info;
+pub(crate) mod io;
 mod memory;
 mod metadata;
 mod options;
 mod procedural;
 pub(crate) mod pyramid;
-#[cfg(feature = "remote")]
-mod remote;
 mod terrain;
 pub(crate) mod udim;
 
 use std::sync::Arc;
 
 pub(crate) use adapt::{Relabelled, decompressed};
-pub use bytes::ByteSource;
-pub(crate) use bytes::Input;
-pub(crate) use file::{LazyFile, read_at, write_at};
 pub use info::{SourceInfo, StoredLevel};
+pub use io::ByteSource;
+#[cfg(feature = "remote")]
+pub use io::Remote;
+pub(crate) use io::{Input, LazyFile, read_at, write_at};
 pub use memory::InMemory;
 pub use metadata::{Metadata, PixelSize, Window};
 pub use options::OpenOptions;
 pub use procedural::Procedural;
 pub(crate) use pyramid::{Pyramid, Reading, TileCache, resample};
-#[cfg(feature = "remote")]
-pub use remote::Remote;
 pub use terrain::terrain;
 
 use crate::Result;
@@ -41,8 +37,9 @@ pub type Prefetched = Box<dyn Send>;
 /// Anything that can produce the texels of a texture.
 ///
 /// Reads come from several worker threads at once, unless the texture has
-/// [`Hints::SINGLE_THREADED`]. One that fails or panics is tried again twice;
-/// after that its tiles count as failed, and samples there come from a coarser level.
+/// [`Hints::SINGLE_THREADED`]. One that fails or panics is tried again twice. After that its tiles
+/// count as failed, and samples there come from a coarser level. If the error
+/// [is transient](crate::Error::is_transient), they are tried again for as long as they are wanted.
 ///
 /// ```
 /// use miptail::{Format, Region, Result, SourceInfo, TextureDesc, TileSource};
@@ -94,6 +91,7 @@ pub trait TileSource: Send + Sync {
 
 macro_rules! through {
     ($($pointer:ident),*) => {$(
+        #[deny(clippy::missing_trait_methods)]
         impl<S: TileSource + ?Sized> TileSource for $pointer<S> {
             fn info(&self) -> SourceInfo {
                 S::info(self)

@@ -242,13 +242,11 @@ impl std::str::FromStr for Format {
     type Err = crate::Error;
 
     fn from_str(name: &str) -> crate::Result<Self> {
-        use {Block::*, Channels::*, Encoding::*};
-        let blocks =
-            [Bc1, Bc1Opaque, Bc2, Bc3, Bc4, Bc4Signed, Bc5, Bc5Signed, Bc6h, Bc6hSigned, Bc7];
+        use {Channels::*, Encoding::*};
         let plain = [Grey, GreyAlpha, Rg, Rgba].map(|channels| {
             [Unorm8, Unorm16, F16, F32].map(|encoding| Self::new(channels, encoding))
         });
-        let all = plain.into_iter().flatten().chain(blocks.map(Self::compressed));
+        let all = plain.into_iter().flatten().chain(Block::ALL.map(Self::compressed));
         all.flat_map(|format| [format, format.with_color_space(ColorSpace::Srgb)])
             .find(|format| format.to_string() == name)
             .ok_or_else(|| {
@@ -262,10 +260,7 @@ impl std::str::FromStr for Format {
 impl fmt::Display for Format {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         if let Some(block) = self.block {
-            let name = format!("{block:?}")
-                .replace("Signed", "-signed")
-                .replace("Opaque", "-opaque")
-                .to_lowercase();
+            let name = block.name();
             return write!(
                 f,
                 "{name}{}",

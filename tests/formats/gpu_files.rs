@@ -244,3 +244,30 @@ fn truncated_and_altered_files_give_errors_or_texels() {
         .iter()
         .for_each(|file| crate::damaged::abuse(file));
 }
+
+#[test]
+fn a_key_that_is_only_quoted_in_another_keys_value_is_not_followed() {
+    let chain = Chain { extent: Extent::new(8, 8), is_volume: false, levels: 1, texels: bytes };
+    let (mut file, entry) = (chain.ktx2(37, 0), "note\0KTXswizzle\0gr01\0KTXorientation\0ru\0\0");
+    let place = words(&[file.len() as u32, 4 + entry.len() as u32]);
+    file[56..64].copy_from_slice(&place);
+    let quoting = open([file.clone(), words(&[entry.len() as u32]), entry.into()].concat());
+    let whole = Region::new(0, 0, 8, 8);
+    let plain = open(chain.ktx2(37, 0));
+    assert_eq!(crate::read(&quoting, 0, whole).unwrap(), crate::read(&plain, 0, whole).unwrap());
+}
+
+#[test]
+fn a_cache_folder_leaves_large_supercompressed_blocks_as_they_are() {
+    let zeroes = |_, region: Region| {
+        vec![0; (region.width.div_ceil(4) * region.height.div_ceil(4) * 16) as usize]
+    };
+    let chain =
+        Chain { extent: Extent::new(8192, 4096), is_volume: false, levels: 14, texels: zeroes };
+    let folder = tempfile::tempdir().unwrap();
+    let (path, cache) = (folder.path().join("wall.ktx2"), folder.path().join("cache"));
+    std::fs::write(&path, chain.ktx2(137, 2)).unwrap();
+    let cached = miptail::OpenOptions::new().cache_folder(&cache).open(&path).unwrap();
+    assert_eq!(cached.info(), miptail::open(&path).unwrap().info());
+    assert!(!cache.exists());
+}

@@ -93,7 +93,8 @@ fn a_server_that_fails_or_stalls_is_tried_a_bounded_number_of_times() {
         } else {
             60
         }));
-        assert!(OpenOptions::new().remote(remote).open(format!("http://{address}/a.tif")).is_err());
+        let opened = OpenOptions::new().remote(remote).open(format!("http://{address}/a.tif"));
+        assert!(opened.unwrap_err().is_transient());
         // A connection that says nothing ends the server.
         drop(std::net::TcpStream::connect(address).unwrap());
         assert!(attempts.contains(&server.join().unwrap()));

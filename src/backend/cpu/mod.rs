@@ -60,7 +60,14 @@ impl Connect for Cpu {
         let buffers = setup.staging_budget as usize / STAGING_BYTES;
         Ok(Connection {
             store: Box::new(CpuStore::new(blocks.clone(), feedback)),
-            front: CpuFront { view: View::new(), blocks, ended, wake: setup.wake, is_open: false },
+            front: CpuFront {
+                view: View::new(),
+                blocks,
+                ended,
+                wake: setup.wake,
+                is_open: false,
+                helpers: Default::default(),
+            },
             staging: (0..buffers).map(|_| Box::new(vec![0u8; STAGING_BYTES]) as _).collect(),
         })
     }
@@ -72,6 +79,7 @@ pub(crate) struct CpuFront {
     ended: Sender<Feedback>,
     wake: Box<dyn Fn() + Send + Sync>,
     is_open: bool,
+    helpers: parallel::Helpers,
 }
 
 impl Front for CpuFront {
@@ -92,7 +100,7 @@ impl Front for CpuFront {
 
     fn sample(&mut self, id: TextureId, lookups: &[Lookup]) -> Result<Vec<Sample>> {
         let mut samples = vec![Sample::default(); lookups.len()];
-        parallel::try_for_each(
+        self.helpers.try_for_each(
             lookups.chunks(SHARE).zip(samples.chunks_mut(SHARE)),
             |(lookups, samples)| {
                 samples
@@ -108,7 +116,7 @@ impl Front for CpuFront {
     fn read(&mut self, id: TextureId, level: u32, region: Region) -> Result<Vec<Sample>> {
         let mut samples = vec![Sample::default(); region.extent().texels() as usize];
         let rows: Vec<_> = region.rows().zip(samples.chunks_mut(region.width as usize)).collect();
-        parallel::try_for_each(rows.into_iter(), |([left, y, z], row)| {
+        self.helpers.try_for_each(rows.into_iter(), |([left, y, z], row)| {
             (left..)
                 .zip(row)
                 .for_each(|(x, sample)| *sample = self.view.fetch(id, level, [x, y, z]));
@@ -119,7 +127,7 @@ impl Front for CpuFront {
 
     fn draw(&mut self, id: TextureId, raster: &Raster, pixels: &mut [[u8; 4]]) -> Result<bool> {
         let is_exact = AtomicBool::new(true);
-        parallel::try_for_each(
+        self.helpers.try_for_each(
             pixels.chunks_mut(raster.width as usize).enumerate(),
             |(y, row)| {
                 is_exact.fetch_and(

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use miptail::{PixelSize, Shape, TileSource, UdimMember, Window};
+use miptail::{Alpha, PixelSize, Shape, TileSource, UdimMember, Window};
 use serde_json::{Value, json};
 
 use crate::{Opened, Result};
@@ -42,8 +42,23 @@ fn pretty(value: &Value) -> String {
     format!("{value:#}").lines().map(escaped).collect::<Vec<_>>().join("\n")
 }
 
-fn name(value: impl std::fmt::Debug) -> String {
-    format!("{value:?}").to_lowercase()
+fn shape_name(shape: Shape) -> &'static str {
+    match shape {
+        Shape::Flat => "flat",
+        Shape::Layered => "layered",
+        Shape::Volume => "volume",
+        _ => "other",
+    }
+}
+
+fn alpha_name(alpha: Alpha) -> &'static str {
+    match alpha {
+        Alpha::Opaque => "opaque",
+        Alpha::Straight => "straight",
+        Alpha::Premultiplied => "premultiplied",
+        Alpha::Data => "data",
+        _ => "other",
+    }
 }
 
 fn pixel_size(size: PixelSize) -> ([f64; 2], &'static str) {
@@ -67,11 +82,11 @@ fn as_json(source: &dyn TileSource) -> Value {
         "width": desc.extent().width,
         "height": desc.extent().height,
         "depth": desc.extent().depth,
-        "shape": name(desc.shape()),
+        "shape": shape_name(desc.shape()),
         "levels": desc.levels(),
         "format": desc.format().to_string(),
         "compressed": desc.format().block().is_some(),
-        "alpha": name(desc.alpha()),
+        "alpha": alpha_name(desc.alpha()),
         "bytes": desc.bytes(),
         "stored_levels": stored.collect::<Vec<_>>(),
         "channels": metadata.channels,
@@ -91,12 +106,12 @@ fn write_text(out: &mut impl Write, source: &dyn TileSource) -> std::io::Result<
     let shape = if desc.shape() == Shape::Flat {
         String::new()
     } else {
-        format!(", {}", name(desc.shape()))
+        format!(", {}", shape_name(desc.shape()))
     };
     line("file", metadata.container)?;
     line("size", format!("{}{shape}", desc.extent()))?;
     line("format", desc.format().to_string())?;
-    line("alpha", name(desc.alpha()))?;
+    line("alpha", alpha_name(desc.alpha()).into())?;
     line(
         "levels",
         format!("{}, which take {:.1} MiB", desc.levels(), desc.bytes() as f64 / 1048576.0),

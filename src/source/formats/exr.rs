@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use exr::block::UncompressedBlock;
 use exr::block::chunk::Chunk;
+use exr::compression::Compression;
 use exr::math::Vec2;
 use exr::meta::attribute::{IntegerBounds, LevelMode, SampleType};
 use exr::meta::header::Header;
@@ -118,7 +119,7 @@ pub(super) fn open(input: &Arc<Input>, options: &OpenOptions) -> Result<Opened> 
     }
     let invalid = |error| input.error(error);
     header.validate(false, &mut false, false).map_err(invalid)?;
-    if format!("{:?}", header.compression).starts_with("HT") {
+    if matches!(header.compression, Compression::HTJ2K32 | Compression::HTJ2K256) {
         return Err(input.error("HTJ2K compression cannot be read: convert it to ZIP, PIZ or DWA"));
     }
 

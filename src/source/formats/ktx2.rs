@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use image::metadata::Orientation;
-use ktx2::{Format as Vk, Header, LevelIndex, SupercompressionScheme};
+use ktx2::{Format as Vk, Header, KeyValueDataIterator, LevelIndex, SupercompressionScheme};
 
 use super::Opened;
 use super::surfaces::{self, Inflate, Level, Texels};
-use super::tiff::codec;
 use crate::Result;
+use crate::codec::streams;
 use crate::source::{Input, Metadata, OpenOptions};
 use crate::texture::{Alpha, Block, Channels, ColorSpace, Extent, Format};
 
@@ -63,6 +63,24 @@ fn texels(format: Vk) -> Option<Texels> {
     })
 }
 
+/// Of the formats that [`texels`] knows.
+fn is_srgb(format: Vk) -> bool {
+    matches!(
+        format,
+        Vk::BC1_RGB_SRGB_BLOCK
+            | Vk::BC1_RGBA_SRGB_BLOCK
+            | Vk::BC2_SRGB_BLOCK
+            | Vk::BC3_SRGB_BLOCK
+            | Vk::BC7_SRGB_BLOCK
+            | Vk::R8_SRGB
+            | Vk::R8G8_SRGB
+            | Vk::R8G8B8_SRGB
+            | Vk::B8G8R8_SRGB
+            | Vk::R8G8B8A8_SRGB
+            | Vk::B8G8R8A8_SRGB
+    )
+}
+
 pub(super) fn open(input: &Arc<Input>, options: &OpenOptions) -> Result<Opened> {
     let mut bytes = [0; Header::LENGTH];
     input.read_into(0, &mut bytes[..12])?;
@@ -80,10 +98,11 @@ pub(super) fn open(input: &Arc<Input>, options: &OpenOptions) -> Result<Opened> 
         header.index.kvd_byte_offset.into(),
         header.index.kvd_byte_length.min(MAX_KEY_BYTES).into(),
     )?;
-    let swizzle = keys
-        .windows(15)
-        .find_map(|pair| pair.strip_prefix(b"KTXswizzle\0"))
-        .filter(|_| !options.is_as_stored);
+    let value = |wanted: &str| {
+        let (_, value) = KeyValueDataIterator::new(&keys).find(|(key, _)| *key == wanted)?;
+        Some(value.strip_suffix(b"\0").unwrap_or(value))
+    };
+    let swizzle = value("KTXswizzle").filter(|_| !options.is_as_stored);
     let texels = match (swizzle, texels.format.channels()) {
         (Some(b"rrrg"), Channels::Rg)
             if matches!(vk, Vk::R8G8_UNORM | Vk::R8G8_SRGB | Vk::R16G16_UNORM) =>
@@ -106,8 +125,8 @@ pub(super) fn open(input: &Arc<Input>, options: &OpenOptions) -> Result<Opened> 
     }
     let inflate: Option<Inflate> = match header.supercompression_scheme {
         None => None,
-        Some(SupercompressionScheme::Zstandard) => Some(codec::unzstd),
-        Some(SupercompressionScheme::ZLIB) => Some(codec::unzlib),
+        Some(SupercompressionScheme::Zstandard) => Some(streams::unzstd),
+        Some(SupercompressionScheme::ZLIB) => Some(streams::unzlib),
         Some(other) => {
             return Err(
                 input.error(format!("supercompression {other:?} cannot be read: {WAY_OUT}"))
@@ -125,8 +144,7 @@ pub(super) fn open(input: &Arc<Input>, options: &OpenOptions) -> Result<Opened> 
         &mut descriptor[..header.index.dfd_byte_length.min(16) as usize],
     )?;
     let alpha = if descriptor[15] & 1 == 1 { Alpha::Premultiplied } else { Alpha::Straight };
-    let space =
-        if format!("{vk:?}").contains("SRGB") { ColorSpace::Srgb } else { ColorSpace::Linear };
+    let space = if is_srgb(vk) { ColorSpace::Srgb } else { ColorSpace::Linear };
     let extent = Extent {
         width: header.pixel_width,
         height: header.pixel_height.max(1),
@@ -158,8 +176,7 @@ pub(super) fn open(input: &Arc<Input>, options: &OpenOptions) -> Result<Opened> 
             packed,
         });
     }
-    let orientation = match keys.windows(17).find_map(|pair| pair.strip_prefix(b"KTXorientation\0"))
-    {
+    let orientation = match value("KTXorientation").and_then(|axes| axes.first_chunk()) {
         Some(b"ru") => Orientation::FlipVertical,
         Some(b"ld") => Orientation::FlipHorizontal,
         Some(b"lu") => Orientation::Rotate180,

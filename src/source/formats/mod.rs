@@ -18,7 +18,7 @@ use image::metadata::Orientation;
 
 use super::adapt::{decompressed, linearised, upright};
 use super::{Input, Metadata, OpenOptions, Prefetched, SourceInfo, TileSource};
-use crate::texture::{Channels, ColorSpace, Encoding, Format, Hints, Region};
+use crate::texture::{Channels, ColorSpace, Hints, Region};
 use crate::{Error, Result};
 
 /// The part of a reader that knows its format.
@@ -115,47 +115,16 @@ pub(crate) fn open(input: &Arc<Input>, options: &OpenOptions) -> Result<Arc<dyn 
     Ok(if options.color_space == Some(ColorSpace::Srgb) { linearised(source) } else { source })
 }
 
-/// The decoders are other crates', and a file must not be able to end the process through one.
+/// Runs a decoder. They are other crates', so this catches their panics, and does not trust them to
+/// pass on a read that failed for a moment.
 fn contained<T>(input: &Input, decode: impl FnOnce() -> Result<T>) -> Result<T> {
-    std::panic::catch_unwind(std::panic::AssertUnwindSafe(decode))
+    let decode = || std::panic::catch_unwind(std::panic::AssertUnwindSafe(decode));
+    super::io::unless_interrupted(decode)?
         .unwrap_or_else(|_| Err(input.error("it is damaged in a way that made its decoder panic")))
 }
 
 fn needs_feature(input: &Input, what: &str, feature: &str) -> Error {
     input.error(format!("{what} needs miptail's feature `{feature}`"))
-}
-
-/// Spreads the RGB texels in the first three quarters of `texels` over all of it, as opaque RGBA.
-fn add_alpha(encoding: Encoding, texels: &mut [u8]) {
-    fn spread<const N: usize>(texels: &mut [u8], one: &[u8]) {
-        let channels = texels.as_chunks_mut::<N>().0;
-        let one = std::array::from_fn(|i| one[i]);
-        for i in (0..channels.len() / 4).rev() {
-            let texel = [channels[3 * i], channels[3 * i + 1], channels[3 * i + 2], one];
-            channels[4 * i..][..4].copy_from_slice(&texel);
-        }
-    }
-    /// Four texels at a time, which is several times as fast.
-    fn spread_bytes(texels: &mut [u8]) {
-        let (whole, count) = (texels.len() / 16, texels.len() / 4);
-        for i in (4 * whole..count).rev() {
-            texels.copy_within(3 * i..3 * i + 3, 4 * i);
-            texels[4 * i + 3] = 255;
-        }
-        let words = texels.as_chunks_mut::<4>().0;
-        for i in (0..whole).rev() {
-            let [a, b, c] = [0, 1, 2].map(|k| u32::from_le_bytes(words[3 * i + k]));
-            let four = [a, a >> 24 | b << 8, b >> 16 | c << 16, c >> 8];
-            words[4 * i..][..4].copy_from_slice(&four.map(|rgb| (rgb | 255 << 24).to_le_bytes()));
-        }
-    }
-    let mut one = [0; 4];
-    Format::new(Channels::Grey, encoding).encode(&[1.0], &mut one);
-    match encoding.bytes() {
-        1 => spread_bytes(texels),
-        2 => spread::<2>(texels, &one),
-        _ => spread::<4>(texels, &one),
-    }
 }
 
 /// What holds this many samples a texel: grey, grey and alpha, or colour.

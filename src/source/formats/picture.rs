@@ -5,8 +5,9 @@ use std::sync::Arc;
 use image::metadata::Orientation;
 use image::{ColorType, ImageDecoder, ImageFormat, codecs};
 
-use super::{Decoder, Opened, add_alpha, channels_for, needs_feature};
+use super::{Decoder, Opened, channels_for, needs_feature};
 use crate::Result;
+use crate::codec::color::add_alpha;
 use crate::source::{Input, Metadata, SourceInfo};
 use crate::texture::{Alpha, Encoding, Format, Region, TextureDesc};
 
@@ -38,13 +39,32 @@ pub(super) fn open(input: &Arc<Input>) -> Result<Opened> {
     // A damaged profile or orientation should not cost the picture.
     let metadata = Metadata {
         icc_profile: decoder.icc_profile().ok().flatten(),
-        ..Metadata::of(&format!("{container:?}").to_uppercase())
+        ..Metadata::of(&name_of(container).to_uppercase())
     };
     let picture = Picture { input: input.clone(), container, encoding };
     Ok(Opened {
         orientation: decoder.orientation().unwrap_or(Orientation::NoTransforms),
         ..Opened::new(picture, SourceInfo::new(desc).tiled(desc.extent), metadata)
     })
+}
+
+fn name_of(container: ImageFormat) -> &'static str {
+    match container {
+        ImageFormat::Avif => "Avif",
+        ImageFormat::Bmp => "Bmp",
+        ImageFormat::Dds => "Dds",
+        ImageFormat::Farbfeld => "Farbfeld",
+        ImageFormat::Gif => "Gif",
+        ImageFormat::Hdr => "Hdr",
+        ImageFormat::Ico => "Ico",
+        ImageFormat::Jpeg => "Jpeg",
+        ImageFormat::OpenExr => "OpenExr",
+        ImageFormat::Pnm => "Pnm",
+        ImageFormat::Qoi => "Qoi",
+        ImageFormat::Tga => "Tga",
+        ImageFormat::WebP => "WebP",
+        _ => "this kind of picture",
+    }
 }
 
 fn recognise(input: &Input) -> Result<ImageFormat> {
@@ -110,7 +130,7 @@ fn decoder(input: &Arc<Input>, container: ImageFormat) -> Result<Box<dyn ImageDe
             ];
             let feature =
                 features.iter().find(|known| known.0 == other).map_or("pictures", |known| known.1);
-            return Err(needs_feature(input, &format!("{other:?}"), feature));
+            return Err(needs_feature(input, name_of(other), feature));
         }
     };
     let mut limits = image::Limits::no_limits();

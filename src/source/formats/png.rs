@@ -5,9 +5,10 @@ use std::sync::Arc;
 use image::metadata::Orientation;
 use parking_lot::Mutex;
 
-use super::{Decoder, Opened, add_alpha, channels_for};
+use super::{Decoder, Opened, channels_for};
 use crate::Result;
-use crate::source::bytes::Reader;
+use crate::codec::color::add_alpha;
+use crate::source::io::Reader;
 use crate::source::{Input, Metadata, PixelSize, SourceInfo, StoredLevel};
 use crate::texture::{Alpha, Encoding, Extent, Format, Region, TextureDesc};
 

@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::codec::{self, Codec};
+use super::codec::Codec;
 use super::directory::{Container, Directory, Field};
-use super::predictor;
 use super::tags::{self, compression, photometric};
 use crate::Result;
+use crate::codec::{Samples, predictor};
 use crate::source::{Input, StoredLevel, zeroed};
 use crate::texture::{Extent, Format, Region, TextureDesc};
 
@@ -20,22 +20,6 @@ const MAX_SAMPLES: u64 = 1024;
 /// A strip larger than this is read in bands of about the second size, if its compression allows.
 const LONG_STRIP_BYTES: u64 = 4 << 20;
 const BAND_BYTES: u64 = 1 << 20;
-
-/// The samples of a texel, once decompressed.
-#[derive(Clone, Copy)]
-pub(super) struct Samples {
-    pub count: usize,
-    pub bits: usize,
-    pub is_planar: bool,
-    /// The codec has turned YCbCr into opaque RGBA.
-    pub is_rgba: bool,
-}
-
-impl Samples {
-    pub fn per_plane(&self) -> usize {
-        if self.is_planar { 1 } else { self.count }
-    }
-}
 
 /// A long strip that is partly read: its number, its decoder, and its next row.
 type Cursor = (u64, Box<dyn Read + Send>, u32);
@@ -339,9 +323,7 @@ impl Chunks {
             .filter(|cursor| cursor.2 <= rows.start);
         let (mut stream, next) = match found {
             Some((_, stream, next)) => (stream, next),
-            None => {
-                (codec::stream(self.codec.method, self.input().reader(range.start).take(len))?, 0)
-            }
+            None => (self.codec.reader(self.input().reader(range.start).take(len))?, 0),
         };
         std::io::copy(
             &mut stream.by_ref().take(u64::from(rows.start - next) * row_bytes),

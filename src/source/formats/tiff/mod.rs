@@ -6,7 +6,6 @@ mod color;
 mod directory;
 mod notes;
 mod page;
-pub(crate) mod predictor;
 pub(crate) mod tags;
 
 use std::ops::Range;

@@ -1,10 +1,11 @@
 //! One page of a TIFF, as texels.
 
 use super::chunks::Chunks;
-use super::color::Color;
+use super::color;
 use super::directory::Directory;
 use crate::Result;
-use crate::source::formats::add_alpha;
+use crate::codec::color::Color;
+use crate::codec::color::add_alpha;
 use crate::source::{OpenOptions, StoredLevel};
 use crate::texture::{Channels, Region};
 
@@ -23,7 +24,7 @@ impl Page {
     ) -> Result<Self> {
         let chunks = Chunks::new(directory)?;
         Ok(Self {
-            color: Color::new(directory, &chunks.samples, options, nodata, is_masked)?,
+            color: color::color(directory, &chunks.samples, options, nodata, is_masked)?,
             chunks,
         })
     }

@@ -1,5 +1,6 @@
 //! Where a file's bytes come from, and reading them in few requests.
 
+use std::cell::RefCell;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::num::NonZeroUsize;
 use std::ops::Range;
@@ -9,7 +10,7 @@ use std::sync::{Arc, Weak};
 use lru::LruCache;
 use parking_lot::Mutex;
 
-use super::{Prefetched, zeroed};
+use crate::source::{Prefetched, zeroed};
 use crate::{Error, Hints, Result};
 
 /// From a distant file, small reads take a whole block of this size, and this many are kept.
@@ -71,6 +72,19 @@ macro_rules! in_memory {
     )*};
 }
 in_memory!(Vec<u8>, Arc<[u8]>, &'static [u8]);
+
+thread_local! {
+    /// The last transient failure of a read on this thread.
+    static INTERRUPTION: RefCell<Option<Error>> = const { RefCell::new(None) };
+}
+
+/// Runs `work`, but fails if one of its reads met a transient failure. A decoder would turn that into
+/// text about a damaged file, or go on without the bytes.
+pub(crate) fn unless_interrupted<T>(work: impl FnOnce() -> T) -> Result<T> {
+    let outer = INTERRUPTION.take();
+    let result = work();
+    INTERRUPTION.replace(outer).map_or(Ok(result), Err)
+}
 
 /// Bytes that were read ahead, and where they start.
 type Chunk = (u64, Vec<u8>);
@@ -142,7 +156,7 @@ impl Input {
         let len = out.len() as u64;
         self.check(offset, len)?;
         if !self.is_distant {
-            return self.bytes.read_at(offset, out);
+            return self.read_source(offset, out);
         }
         let holds = |chunk: &Arc<Chunk>| {
             chunk.0 <= offset && offset + len <= chunk.0 + chunk.1.len() as u64
@@ -151,7 +165,7 @@ impl Input {
         if let Some(chunk) = chunk {
             return copy_from(&chunk.1, offset - chunk.0, out);
         } else if len > SMALL_READ {
-            return self.bytes.read_at(offset, out);
+            return self.read_source(offset, out);
         }
         while let Some(part) = out
             .split_off_mut(..out.len().min((BLOCK - offset % BLOCK) as usize))
@@ -163,12 +177,20 @@ impl Input {
         Ok(())
     }
 
+    fn read_source(&self, offset: u64, out: &mut [u8]) -> Result<()> {
+        self.bytes.read_at(offset, out).inspect_err(|error| {
+            if error.is_transient() {
+                INTERRUPTION.set(Some(error.clone()));
+            }
+        })
+    }
+
     fn block(&self, index: u64) -> Result<Arc<Vec<u8>>> {
         if let Some(block) = self.blocks.lock().get(&index) {
             return Ok(block.clone());
         }
         let mut block = zeroed(BLOCK.min(self.len - index * BLOCK))?;
-        self.bytes.read_at(index * BLOCK, &mut block)?;
+        self.read_source(index * BLOCK, &mut block)?;
         Ok(self.blocks.lock().get_or_insert(index, || block.into()).clone())
     }
 
@@ -192,9 +214,10 @@ impl Input {
         }
         let (mut chunks, mut room) = (Vec::<Arc<Chunk>>::new(), PREFETCH_CAP);
         for (range, _) in merged.into_iter().filter(|(_, count)| *count > 1) {
-            // If this fails, so will the reads, which say why.
             let Some(left) = room.checked_sub(range.end - range.start) else { break };
-            let Ok(bytes) = self.read(range.start, range.end - range.start) else { break };
+            // A failure is no loss yet: the reads that follow fetch their own bytes, or say why not.
+            let read = || self.read(range.start, range.end - range.start);
+            let Ok(Ok(bytes)) = unless_interrupted(read) else { break };
             chunks.push((range.start, bytes).into());
             room = left;
         }

@@ -1,14 +1,12 @@
 //! From a name to a source: finding the bytes, and baking what cannot be streamed well.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+mod cache_folder;
+
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::source::{Input, LazyFile, Relabelled, formats, udim};
-use crate::{BakeOptions, ByteSource, Compression, Error, OpenOptions, Result, Shape, TileSource};
-
-/// A smaller picture is decoded in less time than it takes to notice.
-const WORTH_BAKING: u64 = 16 << 20;
+use crate::source::{Input, LazyFile, formats, udim};
+use crate::{ByteSource, Error, OpenOptions, Result, TileSource};
 
 /// Opens a file or an address, whose format is found from its bytes. Only headers are read now.
 ///
@@ -56,7 +54,7 @@ impl OpenOptions {
         }
         let source = self.open_bytes(path, LazyFile::new(path)?)?;
         match &self.cache_folder {
-            Some(folder) => self.through_cache(source, path, folder),
+            Some(folder) => cache_folder::through(source, path, folder, self),
             None => Ok(source),
         }
     }
@@ -74,56 +72,5 @@ impl OpenOptions {
     pub fn open_udim(&self, pattern: impl AsRef<Path>) -> Result<Vec<UdimMember>> {
         let open = |(place, path): (_, std::path::PathBuf)| Ok((place, self.open(path)?));
         udim::files(pattern.as_ref())?.into_iter().map(open).collect()
-    }
-
-    fn through_cache(
-        &self,
-        source: Arc<dyn TileSource>,
-        path: &Path,
-        folder: &Path,
-    ) -> Result<Arc<dyn TileSource>> {
-        let (info, io) = (source.info(), |path, error| Error::io(path, error));
-        let (desc, levels) = (info.desc(), info.stored_levels());
-        let streams_well =
-            levels.len() > 1 && levels[0].tile.is_none_or(|tile| tile.width < desc.extent.width);
-        if streams_well
-            || desc.shape != Shape::Flat
-            || desc.format.bytes_for(desc.extent) <= WORTH_BAKING
-        {
-            return Ok(source);
-        }
-        let (file, mut hasher) =
-            (path.metadata().map_err(|error| io(path, error))?, DefaultHasher::new());
-        let whole_path = path.canonicalize().map_err(|error| io(path, error))?;
-        (
-            whole_path,
-            file.len(),
-            file.modified().ok(),
-            desc,
-            &self.channels,
-            self.is_as_stored,
-            self.color_space,
-        )
-            .hash(&mut hasher);
-        let cached = folder.join(format!("{:016x}.tif", hasher.finish()));
-        let open = || {
-            OpenOptions::new().alpha(desc.alpha).open(&cached).and_then(|baked| {
-                match baked.info().desc() == desc {
-                    true => Ok(baked),
-                    false => Err(Error::file(&cached, "it is not the picture that was baked")),
-                }
-            })
-        };
-        // Another process may bake it first, and be reading it. Only a bad one is replaced.
-        let mut options = BakeOptions::new().compression(Compression::Zstd);
-        options.yields = !cached.exists();
-        let baked = open().or_else(|_| {
-            std::fs::create_dir_all(folder).map_err(|error| io(folder, error))?;
-            crate::bake(source.clone(), &cached, options)?;
-            open()
-        })?;
-        let mut metadata = source.metadata();
-        metadata.notes.push(format!("It streams from {}.", cached.display()));
-        Ok(Arc::new(Relabelled(baked, metadata)))
     }
 }

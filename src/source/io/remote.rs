@@ -268,7 +268,12 @@ impl RemoteFile {
             .driver
             .run(get)
             .ok_or_else(|| Error::file(&self.name, "no thread could read it"))?;
-        result.map_err(|error| describe(&self.name, self.query.as_deref(), &error))
+        result.map_err(|error| {
+            let described = describe(&self.name, self.query.as_deref(), &error);
+            // The other kinds are the server's considered answers, such as 403 and 404.
+            let may_pass = matches!(error, object_store::Error::Generic { .. });
+            if may_pass { Error::transient(described) } else { described }
+        })
     }
 }
 

@@ -80,8 +80,10 @@ impl ByteSource for LazyFile {
         if !self.is_uncached.load(Relaxed) {
             return read_at(&file, offset, out).map_err(io);
         }
-        let (lead, mut bytes) =
-            (offset as usize % SECTOR, super::zeroed::<u8>((out.len() + 3 * SECTOR) as u64)?);
+        let (lead, mut bytes) = (
+            offset as usize % SECTOR,
+            crate::source::zeroed::<u8>((out.len() + 3 * SECTOR) as u64)?,
+        );
         let (start, needed) = (bytes.as_ptr().align_offset(SECTOR), lead + out.len());
         let sectors = &mut bytes[start..][..needed.next_multiple_of(SECTOR)];
         until_done(needed, |done| {

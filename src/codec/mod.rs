@@ -1,0 +1,26 @@
+//! Turns stored bytes into texels. Nothing here does I/O or knows a container's layout.
+//!
+//! A decoder writes into a buffer of the size that its tile should have, and never beyond. It returns
+//! how many bytes it wrote, or why the data is damaged, for the file's reader to put into an error.
+
+pub(crate) mod blocks;
+pub(crate) mod color;
+pub(crate) mod pictures;
+pub(crate) mod predictor;
+pub(crate) mod streams;
+
+/// The samples of a texel, once decompressed.
+#[derive(Clone, Copy)]
+pub(crate) struct Samples {
+    pub count: usize,
+    pub bits: usize,
+    pub is_planar: bool,
+    /// The codec has turned YCbCr into opaque RGBA.
+    pub is_rgba: bool,
+}
+
+impl Samples {
+    pub fn per_plane(&self) -> usize {
+        if self.is_planar { 1 } else { self.count }
+    }
+}
