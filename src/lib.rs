@@ -35,6 +35,7 @@ mod bake;
 mod capi;
 mod codec;
 pub mod cuda;
+mod engine;
 mod error;
 mod loader;
 mod open;
@@ -44,7 +45,7 @@ mod source;
 mod streamer;
 mod texture;
 
-pub use backend::{Backend, Cpu, Cuda};
+pub use backend::{AnyBackend, Backend, Cpu, Cuda};
 pub use bake::{BakeOptions, Compression, bake};
 pub use cudarc;
 pub use error::{Error, Result};
@@ -57,7 +58,8 @@ pub use source::{
     StoredLevel, TileSource, Window, terrain,
 };
 pub use streamer::{
-    Config, Frame, FrameReport, Pinned, Stats, Streamer, Summary, TextureStats, Waited,
+    AnyFrame, Config, Frame, FrameReport, Pinned, Stats, Streamer, Summary, TextureStats, Ticket,
+    TicketStatus, Waited,
 };
 pub use texture::{
     Address, Alpha, Block, Channels, ColorSpace, Encoding, Extent, Filter, Format, Hints, Lookup,

@@ -57,8 +57,8 @@ use crate::texture::{
 };
 use crate::{Error, Result};
 
-/// What a [`Streamer`](crate::Streamer) runs on: [`Cuda`](crate::Cuda) or [`Cpu`](crate::Cpu). Other
-/// crates cannot implement it.
+/// What a [`Streamer`](crate::Streamer) runs on: [`Cuda`](crate::Cuda), [`Cpu`](crate::Cpu), or
+/// [`AnyBackend`](crate::AnyBackend) for either. Other crates cannot implement it.
 #[expect(private_bounds, reason = "the private supertrait is the seal")]
 pub trait Backend: Connect {}
 

@@ -8,7 +8,6 @@ mod writer;
 use std::collections::VecDeque;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
 use encode::Encoder;
 use feed::Feed;
@@ -16,8 +15,8 @@ use writer::Writer;
 
 use crate::error::require;
 use crate::source::resample::{Patch, resample};
-use crate::source::{Pyramid, Reading, TileCache, decompressed, zeroed};
-use crate::texture::{Extent, Hints, Region, Shape, TextureDesc, blit};
+use crate::source::{Pyramid, SourceId, TileCache, decompressed, zeroed};
+use crate::texture::{Extent, Hints, Policy, Region, Shape, TextureDesc, blit};
 use crate::{Result, TileSource, parallel};
 
 const TILE: Extent = Extent::new(256, 256);
@@ -83,7 +82,8 @@ pub fn bake(
 ) -> Result<()> {
     let (source, cache) =
         (decompressed(Arc::new(source), "to be baked"), TileCache::new(CACHE_BYTES));
-    let mut pyramid = Pyramid::new(source, cache.into(), 0, Hints::empty())?;
+    let mut pyramid =
+        Pyramid::new(source, cache.into(), SourceId::default(), Policy::new(Hints::empty()))?;
     let desc = TextureDesc { last_level: None, ..pyramid.desc() };
     require!(desc.shape == Shape::Flat, "only flat textures can be baked, not layers or volumes");
     let mut feed = Feed::new(&mut pyramid);
@@ -106,7 +106,7 @@ pub fn bake(
         let (mut tasks, rows) = feed.advance(Task::Read)?;
         tasks.extend(tiles.iter_mut().map(Task::Make));
         helpers.try_for_each(tasks.into_iter(), |task| match task {
-            Task::Read(region, texels) => read(&pyramid, region, texels),
+            Task::Read(region, texels) => pyramid.read_stored(region, texels),
             Task::Make(Made { level, column, texels, encoded }) => {
                 let band = &bands[*level];
                 let region = band.tile(*column, band.next_row);
@@ -116,7 +116,7 @@ pub fn bake(
                         bands[finer].reduce(&desc, Patch { level: band.extent, region, texels })?
                     }
                     (None, Some((from, rows))) => desc.format.blit(from, rows, region, texels),
-                    (None, None) => read(&pyramid, region, texels)?,
+                    (None, None) => pyramid.read_stored(region, texels)?,
                 }
                 encoder.encode(region.extent(), texels).map(|bytes| *encoded = bytes)
             }
@@ -160,11 +160,6 @@ struct Made {
 enum Task<'a> {
     Read(Region, &'a mut [u8]),
     Make(&'a mut Made),
-}
-
-fn read(pyramid: &Pyramid, region: Region, texels: &mut [u8]) -> Result<()> {
-    let (cancelled, scratch) = (&AtomicBool::new(false), &mut Vec::new());
-    pyramid.read_stored(&mut [(region, texels)], &mut Reading { cancelled, keep: false, scratch })
 }
 
 fn can_advance(bands: &[Band], level: usize) -> bool {

@@ -3,13 +3,13 @@
 use std::ffi::c_void;
 use std::mem::{ManuallyDrop, forget};
 
-use super::streamers::{Inner, miptail_streamer, on};
+use super::streamers::{any_time, between_frames, miptail_streamer};
 use super::types::{miptail_lookup, miptail_region, miptail_sample, miptail_texture};
 use super::{Out, given, guard, miptail_status, room, slice};
 use crate::cuda::{HostStream, Textures};
 use crate::error::require;
 use crate::streamer::Passes;
-use crate::{Error, Region, Result, Sample, TextureId};
+use crate::{AnyFrame, Error, Region, Result, Sample, TextureId};
 
 /// Begins a frame. On a GPU it runs on `stream`, and `textures` points to a `miptail::Textures` of
 /// `size` bytes, which is the kernels' argument until the frame is finished. The CPU ignores those three.
@@ -21,24 +21,21 @@ pub unsafe extern "C" fn miptail_begin_frame(
     textures: *mut c_void,
     size: usize,
 ) -> miptail_status {
-    guard(|| match &mut given(streamer, "streamer")?.inner {
-        Inner::Cpu(streamer) => {
-            streamer.check_no_frame()?;
-            streamer.begin_frame().map(forget)
+    guard(|| {
+        let streamer = between_frames(streamer)?;
+        if !streamer.has_streams() {
+            return streamer.begin_frame().map(forget);
         }
-        Inner::Cuda(streamer) => {
-            require!(
-                size == size_of::<Textures>(),
-                "`textures` has {size} bytes: compile against this library's miptail.cuh"
-            );
-            // SAFETY: the header's contract.
-            let (stream, out) =
-                unsafe { (HostStream::from_raw(stream), Out::new(textures.cast(), "textures")?) };
-            streamer.check_no_frame()?;
-            let frame = ManuallyDrop::new(streamer.begin_frame(stream)?);
-            out.set(frame.textures());
-            Ok(())
-        }
+        require!(
+            size == size_of::<Textures>(),
+            "`textures` has {size} bytes: compile against this library's miptail.cuh"
+        );
+        // SAFETY: the header's contract.
+        let (stream, out) =
+            unsafe { (HostStream::from_raw(stream), Out::new(textures.cast(), "textures")?) };
+        let frame = ManuallyDrop::new(streamer.begin_frame_on(stream)?);
+        out.set(frame.textures());
+        Ok(())
     })
 }
 
@@ -48,12 +45,15 @@ pub unsafe extern "C" fn miptail_join_frame(
     streamer: Option<&mut miptail_streamer>,
     stream: *mut c_void,
 ) -> miptail_status {
-    guard(|| match &mut given(streamer, "streamer")?.inner {
-        Inner::Cpu(_) => Err(Error::Unsupported("the cpu backend has no streams".into())),
-        Inner::Cuda(streamer) => {
+    guard(|| {
+        let streamer = any_time(streamer)?;
+        if streamer.has_streams()
+            && let AnyFrame::Cuda(frame) = &mut *streamer.open_frame()?
+        {
             // SAFETY: the header's contract.
-            streamer.open_frame()?.join(unsafe { HostStream::from_raw(stream) })
+            return frame.join(unsafe { HostStream::from_raw(stream) });
         }
+        Err(Error::Unsupported("the cpu backend has no streams".into()))
     })
 }
 
@@ -71,18 +71,14 @@ pub unsafe extern "C" fn miptail_sample_in_frame(
     samples: *mut miptail_sample,
 ) -> miptail_status {
     guard(|| {
-        let Inner::Cpu(streamer) = &given(streamer, "streamer")?.inner else {
-            return Err(Error::Unsupported(
-                "only kernels can sample within a frame on a GPU".into(),
-            ));
-        };
+        let sample = given(streamer, "streamer")?.inner.open_frame_sampler()?;
         // SAFETY: the header's contract.
         let (lookups, samples) =
             unsafe { (slice(lookups, count, "lookups")?, room(samples, count, "samples")?) };
         lookups.iter().zip(samples).try_for_each(|(lookup, out)| {
-            streamer
-                .sample_in_open_frame(TextureId::from_bits(texture), &lookup.checked()?)
-                .map(|sample| store(sample, out))
+            lookup
+                .checked()
+                .map(|lookup| store(sample(TextureId::from_bits(texture), &lookup), out))
         })
     })
 }
@@ -90,9 +86,7 @@ pub unsafe extern "C" fn miptail_sample_in_frame(
 /// Says that every launch of the frame has been queued. It does not wait for them.
 #[unsafe(no_mangle)]
 pub extern "C" fn miptail_finish_frame(streamer: Option<&mut miptail_streamer>) -> miptail_status {
-    guard(
-        || on!(always streamer, ManuallyDrop::into_inner(streamer.open_frame()?).finish().map(drop)),
-    )
+    guard(|| ManuallyDrop::into_inner(any_time(streamer)?.open_frame()?).finish().map(drop))
 }
 
 /// On any backend, runs a frame of its own that makes these lookups, and waits for its results.
@@ -109,7 +103,7 @@ pub unsafe extern "C" fn miptail_sample_all(
         let (lookups, samples) =
             unsafe { (slice(lookups, count, "lookups")?, room(samples, count, "samples")?) };
         let lookups = lookups.iter().map(miptail_lookup::checked).collect::<Result<Vec<_>>>()?;
-        let results = on!(streamer, streamer.sample(TextureId::from_bits(texture), &lookups))?;
+        let results = between_frames(streamer)?.sample(TextureId::from_bits(texture), &lookups)?;
         results.into_iter().zip(samples).for_each(|(sample, out)| store(sample, out));
         Ok(())
     })
@@ -131,7 +125,7 @@ pub unsafe extern "C" fn miptail_read(
             region.extent().texels().checked_mul(4) == Some(count as u64),
             "{region} does not make {count} floats"
         );
-        let read = on!(streamer, streamer.read(TextureId::from_bits(texture), level, region))?;
+        let read = between_frames(streamer)?.read(TextureId::from_bits(texture), level, region)?;
         // SAFETY: the header's contract.
         unsafe { room(colors, count, "colors") }.map(|out| out.copy_from_slice(read.as_flattened()))
     })
@@ -159,11 +153,8 @@ pub unsafe extern "C" fn miptail_until_exact(
 ) -> miptail_status {
     // SAFETY: the header's contract. No borrow lasts across a pass, which uses the streamer too.
     let borrow = || unsafe { streamer.as_mut() };
-    let set_offline = |is_offline| {
-        let streamer = borrow();
-        on!(always streamer, streamer.set_offline(is_offline));
-        Result::<()>::Ok(())
-    };
+    let set_offline =
+        |is_offline| any_time(borrow()).map(|streamer| streamer.set_offline(is_offline));
     let run = || {
         let (pass, mut passes) = (given(pass, "pass")?, Passes::new(items));
         while let Some(items) = passes.next_batch() {
@@ -175,8 +166,7 @@ pub unsafe extern "C" fn miptail_until_exact(
                 .filter(|&count| count <= items.len())
                 .ok_or_else(|| Error::other(format!("a pass returned {count}")))?;
             missed.truncate(count);
-            let streamer = borrow();
-            on!(streamer, streamer.after_pass(&mut passes, missed))?;
+            between_frames(borrow())?.after_pass(&mut passes, missed)?;
         }
         Ok(())
     };

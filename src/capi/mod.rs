@@ -9,6 +9,7 @@
 mod frames;
 mod sources;
 mod streamers;
+mod tickets;
 mod types;
 
 use std::cell::RefCell;

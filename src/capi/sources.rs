@@ -10,7 +10,11 @@ use crate::{Error, InMemory, Region, Result, SourceInfo, TileSource};
 /// Where texels come from. Any number of textures, of any streamers, can share one.
 pub struct miptail_source(pub(super) Arc<dyn TileSource>);
 
+/// What a read returns if its failure may pass, so that it is tried again for as long as it is wanted.
+pub const MIPTAIL_READ_TRY_AGAIN: i32 = 0x4d54_5241;
+
 /// Writes `region` of a stored level to all `size` bytes of `texels`, tightly packed, and returns 0.
+/// Any other result but MIPTAIL_READ_TRY_AGAIN says that the region cannot be read.
 /// It is called from several threads at once, unless its texture has the hint SINGLE_THREADED.
 pub type miptail_read_fn = Option<
     unsafe extern "C" fn(
@@ -48,6 +52,9 @@ impl TileSource for Callbacks {
         // SAFETY: the caller's function, with the arguments that it is documented to get.
         match unsafe { read(self.user.get(), level, region, out.as_mut_ptr().cast(), out.len()) } {
             0 => Ok(()),
+            MIPTAIL_READ_TRY_AGAIN => {
+                Err(Error::transient("the source's callback asked to be tried again"))
+            }
             code => Err(Error::other(format!("the source's callback returned {code}"))),
         }
     }

@@ -10,7 +10,8 @@ use super::types::{
 };
 use super::{Out, User, given, guard, miptail_status, room, text};
 use crate::cuda::HostStream;
-use crate::{Cpu, Cuda, Error, Pinned, Streamer, TextureId, Waited};
+use crate::error::require;
+use crate::{AnyBackend, Cpu, Cuda, Error, Pinned, Result, Streamer, TextureId, Waited};
 
 pub const MIPTAIL_BACKEND_CPU: u32 = 0;
 pub const MIPTAIL_BACKEND_SPARSE: u32 = 1;
@@ -25,34 +26,24 @@ pub const MIPTAIL_WAITED_TIMED_OUT: u32 = 3;
 /// Streams textures into a fixed amount of memory. One thread at a time may use it, except as
 /// miptail_sample_in_frame says.
 pub struct miptail_streamer {
-    pub(super) inner: Inner,
+    pub(super) inner: Streamer,
     errors: std::collections::VecDeque<Error>,
-}
-
-pub(super) enum Inner {
-    Cpu(Box<Streamer<Cpu>>),
-    Cuda(Box<Streamer<Cuda>>),
 }
 
 /// Keeps a region resident.
 pub struct miptail_pin(Pinned);
 
-/// Runs the same code on a streamer of any backend: between frames, or with `always` within one too.
-macro_rules! on {
-    (always $handle:ident, $code:expr) => {
-        match &mut given($handle, "streamer")?.inner {
-            Inner::Cpu($handle) => $code,
-            Inner::Cuda($handle) => $code,
-        }
-    };
-    ($handle:ident, $code:expr) => {
-        on!(always $handle, {
-            $handle.check_no_frame()?;
-            $code
-        })
-    };
+/// The streamer of a handle, at any time.
+pub(super) fn any_time(handle: Option<&mut miptail_streamer>) -> Result<&mut Streamer> {
+    Ok(&mut given(handle, "streamer")?.inner)
 }
-pub(super) use on;
+
+/// The streamer of a handle, for a call that cannot be made while a frame is open.
+pub(super) fn between_frames(handle: Option<&mut miptail_streamer>) -> Result<&mut Streamer> {
+    let streamer = any_time(handle)?;
+    require!(!streamer.has_open_frame(), "this must wait until the frame is finished");
+    Ok(streamer)
+}
 
 /// `backend` is a MIPTAIL_BACKEND_, and `config` can be null. On a GPU, the streamer works in the
 /// context of `stream`, a cudaStream_t or CUstream, and both must outlive it and its sources.
@@ -69,16 +60,13 @@ pub unsafe extern "C" fn miptail_streamer_new(
         let (stream, config, out) = unsafe {
             (HostStream::from_raw(stream), types::config(config)?, Out::new(streamer, "streamer")?)
         };
-        let inner = match backend {
-            MIPTAIL_BACKEND_CPU => Inner::Cpu(Streamer::new(Cpu::new(), config)?.into()),
-            MIPTAIL_BACKEND_SPARSE => {
-                Inner::Cuda(Streamer::new(Cuda::sparse(stream)?, config)?.into())
-            }
-            MIPTAIL_BACKEND_ATLAS => {
-                Inner::Cuda(Streamer::new(Cuda::atlas(stream)?, config)?.into())
-            }
+        let backend = match backend {
+            MIPTAIL_BACKEND_CPU => AnyBackend::from(Cpu::new()),
+            MIPTAIL_BACKEND_SPARSE => Cuda::sparse(stream)?.into(),
+            MIPTAIL_BACKEND_ATLAS => Cuda::atlas(stream)?.into(),
             _ => return Err(Error::Invalid(format!("there is no backend {backend}"))),
         };
+        let inner = Streamer::new(backend, config)?;
         out.set(Box::into_raw(Box::new(miptail_streamer { inner, errors: Default::default() })));
         Ok(())
     })
@@ -103,7 +91,7 @@ pub unsafe extern "C" fn miptail_add(
         // SAFETY: the header's contract.
         let (hints, out) = unsafe { (types::hints(hints)?, Out::new(texture, "texture")?) };
         let (source, sampler) = (given(source, "source")?.0.clone(), types::sampler(sampler)?);
-        on!(streamer, streamer.add_with(source, sampler, hints)).map(|id| out.set(id.to_bits()))
+        between_frames(streamer)?.add_with(source, sampler, hints).map(|id| out.set(id.to_bits()))
     })
 }
 
@@ -129,7 +117,7 @@ pub unsafe extern "C" fn miptail_add_udim(
         };
         let (members, sampler) =
             (options.open_udim(given(pattern, "pattern")?)?, types::sampler(sampler)?);
-        on!(streamer, streamer.add_udim(members, sampler, hints)).map(|id| out.set(id.to_bits()))
+        between_frames(streamer)?.add_udim(members, sampler, hints).map(|id| out.set(id.to_bits()))
     })
 }
 
@@ -145,7 +133,7 @@ pub unsafe extern "C" fn miptail_get_member(
     guard(|| {
         // SAFETY: the header's contract.
         let out = unsafe { Out::new(member, "member") }?;
-        let members = on!(streamer, streamer.members(TextureId::from_bits(set)))?;
+        let members = between_frames(streamer)?.members(TextureId::from_bits(set))?;
         let found = members.iter().find(|member| member.0 == [u, v]);
         let hole = || crate::Error::Invalid(format!("the set has no member at {u},{v}"));
         found.map(|member| out.set(member.1.to_bits())).ok_or_else(hole)
@@ -160,10 +148,8 @@ pub extern "C" fn miptail_replace(
     source: Option<&miptail_source>,
 ) -> miptail_status {
     guard(|| {
-        on!(
-            streamer,
-            streamer.replace(TextureId::from_bits(texture), given(source, "source")?.0.clone())
-        )
+        between_frames(streamer)?
+            .replace(TextureId::from_bits(texture), given(source, "source")?.0.clone())
     })
 }
 
@@ -172,7 +158,7 @@ pub extern "C" fn miptail_remove(
     streamer: Option<&mut miptail_streamer>,
     texture: miptail_texture,
 ) -> miptail_status {
-    guard(|| on!(streamer, streamer.remove(TextureId::from_bits(texture))))
+    guard(|| between_frames(streamer)?.remove(TextureId::from_bits(texture)))
 }
 
 #[unsafe(no_mangle)]
@@ -182,7 +168,8 @@ pub extern "C" fn miptail_set_sampler(
     sampler: Option<&miptail_sampler>,
 ) -> miptail_status {
     guard(|| {
-        on!(streamer, streamer.set_sampler(TextureId::from_bits(texture), types::sampler(sampler)?))
+        between_frames(streamer)?
+            .set_sampler(TextureId::from_bits(texture), types::sampler(sampler)?)
     })
 }
 
@@ -196,7 +183,7 @@ pub unsafe extern "C" fn miptail_set_name(
     guard(|| {
         // SAFETY: the header's contract.
         let name = given(unsafe { text(name) }?, "name")?;
-        on!(streamer, streamer.set_name(TextureId::from_bits(texture), name))
+        between_frames(streamer)?.set_name(TextureId::from_bits(texture), name)
     })
 }
 
@@ -207,7 +194,7 @@ pub extern "C" fn miptail_invalidate(
     texture: miptail_texture,
     region: miptail_region,
 ) -> miptail_status {
-    guard(|| on!(streamer, streamer.invalidate(TextureId::from_bits(texture), region.into())))
+    guard(|| between_frames(streamer)?.invalidate(TextureId::from_bits(texture), region.into()))
 }
 
 /// Starts to load a region ahead of others. If `pin` is not null, the region stays until that is freed.
@@ -222,9 +209,10 @@ pub unsafe extern "C" fn miptail_request(
     let (id, region) = (TextureId::from_bits(texture), region.into());
     // SAFETY: the header's contract.
     guard(|| match unsafe { Out::new(pin, "pin") } {
-        Ok(out) => on!(streamer, streamer.pin(id, level, region))
+        Ok(out) => between_frames(streamer)?
+            .pin(id, level, region)
             .map(|pinned| out.set(Box::into_raw(Box::new(miptail_pin(pinned))))),
-        Err(_) => on!(streamer, streamer.request(id, level, region)),
+        Err(_) => between_frames(streamer)?.request(id, level, region),
     })
 }
 
@@ -234,10 +222,19 @@ pub extern "C" fn miptail_pin_free(pin: Option<Box<miptail_pin>>) {
     super::free(pin);
 }
 
+/// Has a texture's failed tiles tried again, as when its file has been mended.
+#[unsafe(no_mangle)]
+pub extern "C" fn miptail_retry_failed(
+    streamer: Option<&mut miptail_streamer>,
+    texture: miptail_texture,
+) -> miptail_status {
+    guard(|| between_frames(streamer)?.retry_failed(TextureId::from_bits(texture)))
+}
+
 /// Drops what the frames so far have missed, as when the camera jumps.
 #[unsafe(no_mangle)]
 pub extern "C" fn miptail_drop_misses(streamer: Option<&mut miptail_streamer>) -> miptail_status {
-    guard(|| on!(streamer, streamer.drop_misses()))
+    guard(|| between_frames(streamer)?.drop_misses())
 }
 
 /// Waits until what has been asked for is resident, or cannot be. `waited` gets a MIPTAIL_WAITED_.
@@ -250,7 +247,7 @@ pub unsafe extern "C" fn miptail_wait(
     guard(|| {
         // SAFETY: the header's contract.
         let out = unsafe { Out::new(waited, "waited") }?;
-        out.set(match on!(streamer, streamer.wait(Duration::from_millis(milliseconds)))? {
+        out.set(match between_frames(streamer)?.wait(Duration::from_millis(milliseconds))? {
             Waited::Resident => MIPTAIL_WAITED_RESIDENT,
             Waited::OverBudget => MIPTAIL_WAITED_OVER_BUDGET,
             Waited::Failed => MIPTAIL_WAITED_FAILED,
@@ -274,8 +271,8 @@ pub unsafe extern "C" fn miptail_set_waker(
         let user = User(user);
         // SAFETY: the caller's function, with its own pointer.
         match wake.map(|wake| move || unsafe { wake(user.get()) }) {
-            Some(wake) => on!(streamer, streamer.set_waker(wake)),
-            None => on!(streamer, streamer.clear_waker()),
+            Some(wake) => between_frames(streamer)?.set_waker(wake),
+            None => between_frames(streamer)?.clear_waker(),
         }
         Ok(())
     })
@@ -286,7 +283,7 @@ pub extern "C" fn miptail_set_device_budget(
     streamer: Option<&mut miptail_streamer>,
     bytes: u64,
 ) -> miptail_status {
-    guard(|| on!(streamer, streamer.set_device_budget(bytes)))
+    guard(|| between_frames(streamer)?.set_device_budget(bytes))
 }
 
 #[unsafe(no_mangle)]
@@ -296,8 +293,7 @@ pub unsafe extern "C" fn miptail_get_stats(
 ) -> miptail_status {
     guard(|| {
         // SAFETY: the header's contract.
-        let (all, out) =
-            (on!(always streamer, streamer.stats()), unsafe { Out::new(stats, "stats") }?);
+        let (all, out) = (any_time(streamer)?.stats(), unsafe { Out::new(stats, "stats") }?);
         out.set(miptail_stats {
             misses: all.tiles.misses,
             loads: all.tiles.loads,
@@ -325,7 +321,7 @@ pub unsafe extern "C" fn miptail_get_summary(
 ) -> miptail_status {
     guard(|| {
         // SAFETY: the header's contract.
-        let (text, out) = (on!(always streamer, streamer.summary().to_string()), unsafe {
+        let (text, out) = (any_time(streamer)?.summary().to_string(), unsafe {
             room(table.cast::<u8>(), size, "table")
         }?);
         let len = text.floor_char_boundary(size.saturating_sub(1));
@@ -341,7 +337,7 @@ pub extern "C" fn miptail_take_error(streamer: Option<&mut miptail_streamer>) ->
         let handle = given(streamer, "streamer")?;
         if handle.errors.is_empty() {
             let streamer = Some(&mut *handle);
-            handle.errors = on!(always streamer, streamer.take_errors()).into();
+            handle.errors = any_time(streamer)?.take_errors().into();
         }
         handle.errors.pop_front().map_or(Ok(()), Err)
     })

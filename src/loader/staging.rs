@@ -1,26 +1,22 @@
-//! The fixed set of buffers that loads are decoded into. A buffer returns when it is dropped.
+//! The fixed set of buffers that a backend copies tiles from. A buffer returns when it is dropped.
 
 use std::ops::DerefMut;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::Result;
-use crate::source::zeroed;
+/// Pinned memory on the GPU backends, and plain memory otherwise.
+type Buffer = Box<dyn DerefMut<Target = [u8]> + Send + Sync>;
 
-/// Pinned memory on the GPU backends, plain memory otherwise.
-pub(crate) type Buffer = Box<dyn DerefMut<Target = [u8]> + Send + Sync>;
-
-pub(super) struct StagingPool {
-    /// A stack, so that the buffer most likely to be in a cache is used next.
+pub(crate) struct StagingPool {
+    /// A stack, so that the buffer most likely to be in a processor's cache is used next.
     free: Arc<Mutex<Vec<Buffer>>>,
     len: usize,
 }
 
 pub(crate) struct Staging {
+    /// It is `None` only while this is being dropped.
     buffer: Option<Buffer>,
-    /// Stands in for the buffer for the rare tail that is larger.
-    overflow: Vec<u8>,
     home: Arc<Mutex<Vec<Buffer>>>,
 }
 
@@ -29,8 +25,10 @@ impl StagingPool {
         Self { len: buffers.len(), free: Arc::new(Mutex::new(buffers)) }
     }
 
-    pub fn len(&self) -> usize {
-        self.len
+    /// How many buffers workers may hold. One is kept back, so that reads which are stuck cannot stop
+    /// others' texels from reaching the device.
+    pub fn lendable(&self) -> usize {
+        self.len - 1
     }
 
     pub fn has_free(&self) -> bool {
@@ -39,31 +37,19 @@ impl StagingPool {
 
     pub fn take(&self) -> Option<Staging> {
         let buffer = self.free.lock().pop()?;
-        Some(Staging { buffer: Some(buffer), overflow: Vec::new(), home: self.free.clone() })
-    }
-}
-
-impl Staging {
-    /// The size of every buffer: one load's worth of pages.
-    pub const BYTES: usize = 1 << 20;
-
-    pub(super) fn reserve(&mut self, bytes: usize) -> Result<&mut [u8]> {
-        match self.buffer.as_mut().and_then(|buffer| buffer.get_mut(..bytes)) {
-            Some(buffer) => Ok(buffer),
-            None => {
-                self.overflow = zeroed(bytes as u64)?;
-                Ok(&mut self.overflow)
-            }
-        }
+        Some(Staging { buffer: Some(buffer), home: self.free.clone() })
     }
 }
 
 impl AsRef<[u8]> for Staging {
     fn as_ref(&self) -> &[u8] {
-        match &self.buffer {
-            Some(buffer) if self.overflow.is_empty() => buffer,
-            _ => &self.overflow,
-        }
+        self.buffer.as_deref().map_or(&[], |buffer| buffer)
+    }
+}
+
+impl AsMut<[u8]> for Staging {
+    fn as_mut(&mut self) -> &mut [u8] {
+        self.buffer.as_deref_mut().map_or(&mut [], |buffer| buffer)
     }
 }
 

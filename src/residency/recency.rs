@@ -1,112 +1,89 @@
-//! The order in which tiles were last read.
+//! The order in which the tiles that can be evicted were last read.
+
+use std::hash::Hash;
 
 use lru::LruCache;
 use rustc_hash::FxBuildHasher;
 
-use crate::texture::{Hints, Tile};
+use crate::texture::{EvictionOrder, FrameIndex, PageClass, Tile};
 
-/// A texture's place in the order of eviction.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Class {
-    SingleUse,
-    Large,
-    Normal,
-    Reusable,
-}
+pub(super) type Lru<K, V> = LruCache<K, V, FxBuildHasher>;
 
-impl Class {
-    pub const ALL: [Self; 4] = [Self::SingleUse, Self::Large, Self::Normal, Self::Reusable];
-
-    pub fn of(hints: Hints) -> Self {
-        match () {
-            () if hints.contains(Hints::SINGLE_USE) => Self::SingleUse,
-            () if hints.contains(Hints::LARGE) => Self::Large,
-            () if hints.contains(Hints::REUSABLE) => Self::Reusable,
-            () => Self::Normal,
-        }
-    }
-}
-
-/// The last frame known to have read a tile, and the tile.
-pub(super) type Aged = (u64, Tile);
-
-type Lru<T> = LruCache<Tile, T, FxBuildHasher>;
-
-/// The evictable tiles of each class and level.
-pub(super) struct Recency {
-    /// Each only as long as its coarsest level so far.
-    classes: [Vec<Lru<u64>>; 4],
-    tails: Lru<u64>,
-    /// Tiles evicted lately.
-    ghosts: Lru<()>,
-}
-
-fn empty<T>() -> Lru<T> {
+pub(super) fn new_lru<K: Hash + Eq, V>() -> Lru<K, V> {
     LruCache::unbounded_with_hasher(FxBuildHasher)
 }
 
-fn oldest(list: &Lru<u64>) -> Option<Aged> {
-    list.peek_lru().map(|(&tile, &frame)| (frame, tile))
+/// A tile, with the last frame known to have read it.
+#[derive(Clone, Copy)]
+pub(super) struct Aged {
+    pub tile: Tile,
+    pub frame: FrameIndex,
+}
+
+/// The textures whose tiles share LRU lists.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Group {
+    pub order: EvictionOrder,
+    pub class: PageClass,
+}
+
+pub(super) struct Recency {
+    /// An LRU list for each level of each group. There are few groups.
+    groups: Vec<(Group, Vec<Lru<Tile, FrameIndex>>)>,
+    tails: Lru<Tile, FrameIndex>,
+}
+
+fn oldest(list: &Lru<Tile, FrameIndex>) -> Option<Aged> {
+    list.peek_lru().map(|(&tile, &frame)| Aged { tile, frame })
 }
 
 impl Default for Recency {
     fn default() -> Self {
-        Self { classes: Default::default(), tails: empty(), ghosts: empty() }
+        Self { groups: Vec::new(), tails: new_lru() }
     }
 }
 
 impl Recency {
-    fn list(&mut self, class: Class, tile: Tile) -> &mut Lru<u64> {
+    fn list(&mut self, group: Group, tile: Tile) -> &mut Lru<Tile, FrameIndex> {
         if tile.is_tail() {
             return &mut self.tails;
         }
-        let (levels, level) = (&mut self.classes[class as usize], tile.level() as usize);
-        levels.resize_with(levels.len().max(level + 1), empty);
+        let index = self.groups.iter().position(|known| known.0 == group).unwrap_or_else(|| {
+            self.groups.push((group, Vec::new()));
+            self.groups.len() - 1
+        });
+        let (levels, level) = (&mut self.groups[index].1, tile.level() as usize);
+        levels.resize_with(levels.len().max(level + 1), new_lru);
         &mut levels[level]
     }
 
-    pub fn insert(&mut self, class: Class, tile: Tile, frame: u64) {
-        self.list(class, tile).put(tile, frame);
+    pub fn insert(&mut self, group: Group, tile: Tile, frame: FrameIndex) {
+        self.list(group, tile).put(tile, frame);
     }
 
-    pub fn touch(&mut self, class: Class, tile: Tile, frame: u64) {
-        if let Some(last) = self.list(class, tile).get_mut(&tile) {
+    pub fn touch(&mut self, group: Group, tile: Tile, frame: FrameIndex) {
+        if let Some(last) = self.list(group, tile).get_mut(&tile) {
             *last = frame.max(*last);
         }
     }
 
-    pub fn remove(&mut self, class: Class, tile: Tile) {
-        self.list(class, tile).pop(&tile);
+    pub fn remove(&mut self, group: Group, tile: Tile) {
+        self.list(group, tile).pop(&tile);
     }
 
-    /// Notes an eviction, among the last `memory`.
-    pub fn bury(&mut self, tile: Tile, memory: usize) {
-        self.ghosts.put(tile, ());
-        while self.ghosts.len() > memory {
-            self.ghosts.pop_lru();
-        }
+    /// The least recently used tile of each level of some groups. Tails are not among them.
+    pub fn oldest_by_level(&self, is_among: impl Fn(Group) -> bool) -> impl Iterator<Item = Aged> {
+        let groups = self.groups.iter().filter(move |(group, _)| is_among(*group));
+        groups.flat_map(|(_, levels)| levels).filter_map(oldest)
     }
 
-    /// Whether the tile was evicted lately.
-    pub fn is_ghost(&self, tile: Tile) -> bool {
-        self.ghosts.contains(&tile)
+    pub fn oldest_tile(&self, orders: &[EvictionOrder]) -> Option<Aged> {
+        self.oldest_by_level(|group| orders.contains(&group.order)).min_by_key(|aged| aged.frame)
     }
 
-    pub fn revive(&mut self, tile: Tile) -> bool {
-        !self.ghosts.is_empty() && self.ghosts.pop(&tile).is_some()
-    }
-
-    /// The least recently used tile of each level of these classes. Tails are not among them.
-    pub fn oldest_by_level(&self, classes: &[Class]) -> impl Iterator<Item = Aged> {
-        classes.iter().flat_map(|&class| &self.classes[class as usize]).filter_map(oldest)
-    }
-
-    pub fn oldest_tile(&self, classes: &[Class]) -> Option<Aged> {
-        self.oldest_by_level(classes).min_by_key(|&(frame, _)| frame)
-    }
-
+    /// Most recently used first.
     pub fn tails(&self) -> impl Iterator<Item = Aged> {
-        self.tails.iter().map(|(&tile, &frame)| (frame, tile))
+        self.tails.iter().map(|(&tile, &frame)| Aged { tile, frame })
     }
 
     pub fn oldest_tail(&self) -> Option<Aged> {

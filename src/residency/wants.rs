@@ -1,74 +1,212 @@
-//! The queues of wanted tiles, in the order in which they load.
+//! Each texture's queues of wanted tiles, in the order in which they load.
 //!
 //! A queue only names tiles. Their entries say what became of them, so a name may be out of date.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::time::Duration;
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
 
-use super::TileSet;
-use crate::texture::{Slot, Tile};
+use rustc_hash::FxHashSet;
 
-/// What one frame missed, coarsest first.
-pub(super) struct Missed {
-    pub frame: u64,
-    pub tiles: Vec<Tile>,
-    pub next: usize,
-    /// This many, at the front, go before any others.
-    pub urgent: usize,
+use crate::texture::{FrameIndex, Slot, Slots, Tile};
+
+/// One load in this many is of the misses that have lasted longest, so that new ones cannot starve them.
+const LASTING_SHARE: u8 = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Queue {
+    Pins,
+    /// Misses that have had their turn once already.
+    Returned,
+    Requests,
+    /// What frames have missed, newest frame first.
+    Frames,
+    /// Misses that have lasted, oldest first.
+    Lasting,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Queue {
-    Unparked,
-    Host,
-    Frame(usize),
+impl Queue {
+    const IN_ORDER: [Self; 5] =
+        [Self::Pins, Self::Returned, Self::Requests, Self::Frames, Self::Lasting];
+
+    pub fn is_hosts(self) -> bool {
+        matches!(self, Self::Pins | Self::Requests)
+    }
+}
+
+/// What one frame missed, sorted by texture and then in the order of loading.
+#[derive(Clone)]
+pub(super) struct Missed {
+    pub frame: FrameIndex,
+    pub tiles: Arc<[Tile]>,
+}
+
+impl Missed {
+    /// Each texture's part.
+    pub fn by_texture(&self) -> impl Iterator<Item = (Slot, Range<usize>)> {
+        let mut start = 0;
+        std::iter::from_fn(move || {
+            let slot = self.tiles.get(start)?.slot();
+            let end = start + self.tiles[start..].partition_point(|tile| tile.slot() == slot);
+            Some((slot, std::mem::replace(&mut start, end)..end))
+        })
+    }
+}
+
+#[derive(Default)]
+struct Lane {
+    pins: VecDeque<Tile>,
+    returned: VecDeque<Tile>,
+    requests: VecDeque<Tile>,
+    lasting: VecDeque<Tile>,
+    /// The part of each frame's misses that is still to do. None is empty.
+    frames: VecDeque<(Missed, Range<usize>)>,
+    loads_started: u8,
+    /// Its place among the textures that the host has asked for.
+    host_turn: u64,
+    is_changed: bool,
+}
+
+impl Lane {
+    fn names(&mut self, queue: Queue) -> Option<&mut VecDeque<Tile>> {
+        match queue {
+            Queue::Pins => Some(&mut self.pins),
+            Queue::Returned => Some(&mut self.returned),
+            Queue::Requests => Some(&mut self.requests),
+            Queue::Lasting => Some(&mut self.lasting),
+            Queue::Frames => None,
+        }
+    }
+
+    fn front(&mut self, queue: Queue) -> Option<Tile> {
+        match self.names(queue) {
+            Some(names) => names.front().copied(),
+            None => self.frames.front().map(|(missed, rest)| missed.tiles[rest.start]),
+        }
+    }
 }
 
 #[derive(Default)]
 pub(super) struct Wants {
-    /// These have had their turn once already.
-    pub unparked: VecDeque<Tile>,
-    pub host: VecDeque<Tile>,
-    /// Newest first.
-    pub frames: VecDeque<Missed>,
-    pub behind_slow_loads: VecDeque<Tile>,
-    /// Of textures that take one load at a time.
-    pub behind_own_load: BTreeMap<Slot, VecDeque<Tile>>,
-    pub behind_retirement: TileSet,
-    /// With the time of the next attempt.
-    pub backing_off: Vec<(Duration, Tile)>,
+    lanes: Slots<Lane>,
+    /// The textures whose next load may have changed.
+    changed: Vec<Slot>,
+    host_turns: u64,
 }
 
 impl Wants {
-    pub fn front(&self, skip_host: bool) -> Option<(Queue, Tile)> {
-        let unparked = self.unparked.front().map(|&tile| (Queue::Unparked, tile));
-        let host = self.host.front().filter(|_| !skip_host).map(|&tile| (Queue::Host, tile));
-        let frame = || {
-            let mut frames = self.frames.iter().enumerate();
-            frames.find_map(|(i, missed)| Some((Queue::Frame(i), *missed.tiles.get(missed.next)?)))
-        };
-        if let Some(newest) = self.frames.front().filter(|newest| newest.next < newest.urgent) {
-            return Some((Queue::Frame(0), newest.tiles[newest.next]));
+    pub fn add_texture(&mut self, slot: Slot) {
+        self.lanes.insert(slot, Lane::default());
+    }
+
+    pub fn remove_texture(&mut self, slot: Slot) {
+        self.lanes.remove(slot);
+    }
+
+    pub fn note_change(&mut self, slot: Slot) {
+        if self
+            .lanes
+            .get_mut(slot)
+            .is_some_and(|lane| !std::mem::replace(&mut lane.is_changed, true))
+        {
+            self.changed.push(slot);
         }
-        match unparked.or(host) {
-            // A tail is never kept waiting, since it is all that its texture has to show.
-            Some(first) if !first.1.is_tail() => {
-                frame().filter(|other| other.1.is_tail()).or(Some(first))
+    }
+
+    pub fn take_changed(&mut self) -> Option<Slot> {
+        loop {
+            let slot = self.changed.pop()?;
+            if self.lanes.get_mut(slot).is_some_and(|lane| std::mem::take(&mut lane.is_changed)) {
+                return Some(slot);
             }
-            first => first.or_else(frame),
         }
     }
 
-    pub fn pop(&mut self, queue: Queue) {
-        match queue {
-            Queue::Unparked => drop(self.unparked.pop_front()),
-            Queue::Host => drop(self.host.pop_front()),
-            Queue::Frame(index) => self.frames[index].next += 1,
+    /// Adds a tile to the back of a queue, or a tail to the front.
+    pub fn push(&mut self, queue: Queue, tile: Tile) {
+        let lane = &mut self.lanes[tile.slot()];
+        if queue.is_hosts() && lane.pins.is_empty() && lane.requests.is_empty() {
+            self.host_turns += 1;
+            lane.host_turn = self.host_turns;
+        }
+        match lane.names(queue) {
+            Some(names) if tile.is_tail() => names.push_front(tile),
+            Some(names) => names.push_back(tile),
+            None => debug_assert!(false, "frames' misses are pushed whole"),
+        }
+        self.note_change(tile.slot());
+    }
+
+    /// Puts a frame's misses ahead of those of earlier frames.
+    pub fn push_missed(&mut self, missed: &Missed) {
+        for (slot, range) in missed.by_texture() {
+            if let Some(lane) = self.lanes.get_mut(slot) {
+                lane.frames.push_front((missed.clone(), range));
+                self.note_change(slot);
+            }
         }
     }
 
-    pub fn backlog(&self) -> usize {
-        let newest = self.frames.front().map_or(0, |missed| missed.tiles.len() - missed.next);
-        self.unparked.len() + self.host.len() + newest
+    /// Drops what a texture has left of the misses of this frame and of earlier ones.
+    pub fn drop_missed(&mut self, slot: Slot, frame: FrameIndex) {
+        let Some(lane) = self.lanes.get_mut(slot) else { return };
+        while lane.frames.pop_back_if(|(missed, _)| missed.frame <= frame).is_some() {}
+        self.note_change(slot);
+    }
+
+    /// The queue whose turn it is, and the name at its front.
+    pub fn front(&mut self, slot: Slot, skip_host: bool) -> Option<(Queue, Tile)> {
+        let lane = &mut self.lanes[slot];
+        let is_lastings_turn = lane.loads_started % LASTING_SHARE == LASTING_SHARE - 1;
+        let mut first = None;
+        for queue in Queue::IN_ORDER.into_iter().filter(|queue| !(skip_host && queue.is_hosts())) {
+            let Some(tile) = lane.front(queue) else { continue };
+            if tile.is_tail() {
+                return Some((queue, tile));
+            }
+            if first.is_none() || queue == Queue::Lasting && is_lastings_turn {
+                first = Some((queue, tile));
+            }
+        }
+        first
+    }
+
+    pub fn pop(&mut self, slot: Slot, queue: Queue) {
+        let lane = &mut self.lanes[slot];
+        if let Some(names) = lane.names(queue) {
+            names.pop_front();
+        } else if let Some((_, rest)) = lane.frames.front_mut() {
+            rest.start += 1;
+            lane.frames.pop_front_if(|(_, rest)| rest.start == rest.end);
+        }
+    }
+
+    pub fn note_load(&mut self, slot: Slot) {
+        let lane = &mut self.lanes[slot];
+        lane.loads_started = lane.loads_started.wrapping_add(1);
+        self.note_change(slot);
+    }
+
+    pub fn host_turn(&self, slot: Slot) -> u64 {
+        self.lanes[slot].host_turn
+    }
+
+    /// How many names are left in a queue, or in the part of it that one frame missed.
+    pub fn backlog(&mut self, slot: Slot, queue: Queue) -> usize {
+        let lane = &mut self.lanes[slot];
+        let in_frame = lane.frames.front().map_or(0, |(_, rest)| rest.len());
+        lane.names(queue).map_or(in_frame, |names| names.len())
+    }
+
+    /// Drops the names that are out of date, if there must be many. A texture whose source has stalled
+    /// would otherwise collect them without end. It has `entries` entries.
+    pub fn compact(&mut self, slot: Slot, entries: usize, is_current: impl Fn(Tile) -> bool) {
+        let Some(lane) = self.lanes.get_mut(slot) else { return };
+        for queue in Queue::IN_ORDER {
+            if let Some(names) = lane.names(queue).filter(|names| names.len() > 2 * entries + 64) {
+                let mut seen = FxHashSet::default();
+                names.retain(|&tile| is_current(tile) && seen.insert(tile));
+            }
+        }
     }
 }

@@ -25,7 +25,9 @@ pub use memory::InMemory;
 pub use metadata::{Metadata, PixelSize, Window};
 pub use options::OpenOptions;
 pub use procedural::Procedural;
-pub(crate) use pyramid::{Pyramid, Reading, TileCache, resample};
+pub(crate) use pyramid::{
+    Inputs, Part, Pass, Pyramid, Reading, SourceId, StepId, TileCache, Watch, resample,
+};
 pub use terrain::terrain;
 
 use crate::Result;

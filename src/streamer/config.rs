@@ -1,14 +1,16 @@
-//! A streamer's budgets, and how the device budget is divided.
+//! A streamer's budgets and limits.
 
-use crate::backend::{Costs, TableSize};
+use std::time::Duration;
+
 use crate::error::require;
+use crate::loader::Limits;
 use crate::source::TileCache;
-use crate::texture::{BLOCK_BYTES, Hints, PAGE_BYTES};
-use crate::{Error, Result, parallel};
+use crate::texture::{Hints, MemoryPolicy};
+use crate::{Result, parallel};
 
 const MIN_STAGING: u64 = 4 << 20;
-/// Keeps page and cell numbers well within 32 bits.
-const MAX_DEVICE_BUDGET: u64 = 1 << 41;
+/// Unless the workers are set, a source that mostly waits gets at least this many reads at once.
+const READS_IN_FLIGHT: usize = 16;
 
 /// The limits that a [`Streamer`](crate::Streamer) keeps to. Sizes are in bytes.
 #[derive(Clone, Debug)]
@@ -17,8 +19,9 @@ pub struct Config {
     staging_budget: Option<u64>,
     host_cache: Option<u64>,
     pub(super) hints: Hints,
-    pub(super) workers: usize,
-    pub(super) open_files: usize,
+    workers: Option<usize>,
+    open_files: usize,
+    read_timeout: Duration,
 }
 
 impl Default for Config {
@@ -28,8 +31,9 @@ impl Default for Config {
             staging_budget: None,
             host_cache: None,
             hints: Hints::empty(),
-            workers: parallel::cores().clamp(2, 32),
+            workers: None,
             open_files: 128,
+            read_timeout: Duration::from_secs(30),
         }
     }
 }
@@ -43,6 +47,9 @@ impl Config {
     }
 
     /// Host memory that tiles are decoded into, pinned for a GPU. 64 MiB by default, and at least 4.
+    ///
+    /// Each worker that is decoding needs 1 MiB of it. [`Stats::staged_workers`](crate::Stats::staged_workers)
+    /// says how many it has room for.
     pub fn staging_budget(self, staging_budget: u64) -> Self {
         Self { staging_budget: Some(staging_budget), ..self }
     }
@@ -53,8 +60,21 @@ impl Config {
     }
 
     /// Threads that read and decode. By default one a core, from 2 to 32.
+    ///
+    /// Reads that mostly wait, as from a server, and the decoding of whole pictures run on further threads,
+    /// so that they hold up no other texture. One source gets this many reads at once, not counting any
+    /// that have stalled. If this is not set, a source that mostly waits gets at least 16.
     pub fn workers(self, workers: usize) -> Self {
-        Self { workers, ..self }
+        Self { workers: Some(workers), ..self }
+    }
+
+    /// How long one call of a source may take. 30 s by default, and `Duration::MAX` for no limit.
+    ///
+    /// A stored tile over 4 MiB is allowed a second more for each MiB. Past the limit, the tiles fail with
+    /// [`Error::TimedOut`](crate::Error::TimedOut) and are tried again while they are wanted. If the call
+    /// does return later, that source's limit doubles, up to four times.
+    pub fn read_timeout(self, read_timeout: Duration) -> Self {
+        Self { read_timeout, ..self }
     }
 
     /// How many sources may hold a file open. 128 by default, and at least two more than the workers.
@@ -69,16 +89,28 @@ impl Config {
 
     /// The staging budget and the host cache.
     pub(super) fn host_budgets(&self) -> [u64; 2] {
-        let is_low = self.hints.contains(Hints::LOW_MEMORY);
+        let is_low = MemoryPolicy::new(self.hints).is_frugal;
         [
             self.staging_budget.unwrap_or(if is_low { MIN_STAGING } else { 64 << 20 }),
             self.host_cache.unwrap_or(if is_low { TileCache::MIN_BUDGET } else { 256 << 20 }),
         ]
     }
 
+    pub(super) fn limits(&self) -> Limits {
+        let workers = self.workers.unwrap_or_else(|| parallel::cores().clamp(2, 32));
+        Limits {
+            workers,
+            reads_per_waiting_source: self.workers.unwrap_or(workers.max(READS_IN_FLIGHT)),
+            // One file may be the host cache's own.
+            open_sources: self.open_files.saturating_sub(1),
+            read_timeout: self.read_timeout,
+        }
+    }
+
     pub(super) fn validate(&self) -> Result<()> {
-        let (&Self { workers, open_files, .. }, [staging_budget, host_cache]) =
-            (self, self.host_budgets());
+        let (workers, open_files) = (self.limits().workers, self.open_files);
+        let [staging_budget, host_cache] = self.host_budgets();
+        require!(!self.read_timeout.is_zero(), "the read timeout is zero");
         self.hints.validate()?;
         require!(
             staging_budget >= MIN_STAGING,
@@ -99,54 +131,5 @@ impl Config {
             workers + 2
         );
         Ok(())
-    }
-}
-
-/// What bookkeeping must have room for.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Needs {
-    pub slots: usize,
-    /// Of all UDIM sets.
-    pub members: usize,
-    /// What the arrays of all textures would take, if all were open.
-    pub array_bytes: u64,
-}
-
-/// What the device budget goes to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Shares {
-    pub budget: u64,
-    pub table: TableSize,
-    pub table_bytes: u64,
-    /// For the driver's own bookkeeping of open arrays.
-    pub array_room: u64,
-    pub blocks: u32,
-}
-
-impl Shares {
-    pub fn new(
-        costs: Costs,
-        budget: u64,
-        Needs { slots, members, array_bytes }: Needs,
-    ) -> Result<Self> {
-        require!(budget <= MAX_DEVICE_BUDGET, "the device budget is {budget} bytes, over 2 TiB");
-        // At most a third full, so that a search rarely goes past its first cell.
-        let cells =
-            (3 * (budget / PAGE_BYTES as u64 + members as u64) as u32).max(256).next_power_of_two();
-        let table = TableSize { cells, records: (slots as u32).max(64).next_power_of_two() };
-        let table_bytes = costs.table_bytes(table);
-        // The floor has room for the largest array that there can be.
-        let reserved = table_bytes + array_bytes.min((budget / 8).max(640 << 10));
-        match budget.saturating_sub(reserved) / BLOCK_BYTES {
-            0 => Err(Error::Budget {
-                what: "one block of pages with its tables".into(),
-                needed: reserved + BLOCK_BYTES,
-                available: budget,
-            }),
-            blocks => {
-                let array_room = budget - table_bytes - blocks * BLOCK_BYTES;
-                Ok(Self { budget, table, table_bytes, array_room, blocks: blocks as u32 })
-            }
-        }
     }
 }

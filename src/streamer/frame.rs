@@ -3,25 +3,52 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::{FrameReport, Streamer};
-use crate::Result;
-use crate::backend::{Backend, Cpu, Cuda, Front, Update};
+use crate::backend::{AnyBackend, AnyFront, Backend, Cpu, Cuda, Front, Update};
 use crate::cuda::{HostStream, Textures};
+use crate::engine::{LastFeedback, Shared};
 use crate::texture::{Lookup, Sample, TextureId, Viewport};
+use crate::{Error, Result};
 
 /// One frame. All of its samples see the same tiles, whatever lands meanwhile.
 ///
 /// Dropping it finishes it.
-#[derive(Debug)]
 pub struct Frame<'a, B: Backend> {
-    streamer: &'a mut Streamer<B>,
+    front: &'a mut B::Front,
+    shared: &'a Shared,
     number: u64,
 }
 
+/// A frame of a streamer whose backend was chosen when the program ran.
+///
+/// ```
+/// use miptail::{AnyBackend, AnyFrame, Config, Lookup, Sampler, Streamer};
+///
+/// let mut streamer: Streamer = Streamer::new(AnyBackend::auto(), Config::default())?;
+/// let map = streamer.add(miptail::terrain(1 << 20), Sampler::trilinear())?;
+/// let frame = streamer.begin_frame()?;
+/// match &frame {
+///     AnyFrame::Cpu(frame) => _ = frame.sample(map, Lookup::level([0.25, 0.75], 0.0)),
+///     AnyFrame::Cuda(frame) => _ = frame.textures(), // The argument of the host's kernels.
+///     _ => {}
+/// }
+/// frame.finish()?;
+/// # miptail::Result::<()>::Ok(())
+/// ```
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum AnyFrame<'a> {
+    /// It is sampled from Rust.
+    Cpu(Frame<'a, Cpu>),
+    /// It is sampled by kernels.
+    Cuda(Frame<'a, Cuda>),
+}
+
 impl<B: Backend> Streamer<B> {
+    /// Begins a frame, and returns its number.
     fn start_frame(
         &mut self,
         begin: impl FnOnce(&mut B::Front, Update) -> Result<()>,
-    ) -> Result<Frame<'_, B>> {
+    ) -> Result<u64> {
         self.end_frame()?;
         let period =
             if std::mem::take(&mut self.has_waited) { 1 } else { self.shared.period.load(Relaxed) };
@@ -29,24 +56,27 @@ impl<B: Backend> Streamer<B> {
         let number = update.frame.0;
         // After a failure the device's tables are in doubt, so nothing more may be sampled.
         begin(&mut self.front, update).inspect_err(|error| self.shared.fail(error.clone()))?;
-        Ok(Frame { streamer: self, number })
+        Ok(number)
+    }
+
+    fn frame(&mut self, number: u64) -> Frame<'_, B> {
+        Frame { front: &mut self.front, shared: &self.shared, number }
     }
 
     /// Ends the open frame, if there is one: a `Frame` can be leaked.
     pub(super) fn end_frame(&mut self) -> Result<()> {
-        if self.front.is_open() {
-            self.front.end().inspect_err(|error| self.shared.fail(error.clone()))?;
-        }
-        self.shared.check()
+        end_frame(&mut self.front, &self.shared)
     }
 
+    /// Runs a frame of the streamer's own.
     pub(super) fn own_frame<T>(
         &mut self,
         work: impl FnOnce(&mut B::Front) -> Result<T>,
     ) -> Result<T> {
         self.front.check_begin()?;
-        let frame = self.start_frame(B::Front::begin)?;
-        let result = work(&mut frame.streamer.front)?;
+        let number = self.start_frame(B::Front::begin)?;
+        let frame = self.frame(number);
+        let result = work(frame.front)?;
         frame.finish()?;
         Ok(result)
     }
@@ -90,57 +120,123 @@ impl<B: Backend> Streamer<B> {
             |front| if pixels.is_empty() { Ok(true) } else { front.draw(id, &raster, pixels) },
         )
     }
+}
 
-    #[cfg(feature = "capi")]
-    pub(crate) fn check_no_frame(&self) -> Result<()> {
-        crate::error::require!(!self.front.is_open(), "this must wait until the frame is finished");
-        Ok(())
+fn end_frame(front: &mut impl Front, shared: &Shared) -> Result<()> {
+    if front.is_open() {
+        front.end().inspect_err(|error| shared.fail(error.clone()))?;
     }
-
-    /// The frame that was begun and then leaked, for callers that cannot hold a borrow.
-    #[cfg(feature = "capi")]
-    pub(crate) fn open_frame(&mut self) -> Result<std::mem::ManuallyDrop<Frame<'_, B>>> {
-        crate::error::require!(self.front.is_open(), "no frame has been begun");
-        let number = self.shared.table.lock().begun().0;
-        Ok(std::mem::ManuallyDrop::new(Frame { streamer: self, number }))
-    }
+    shared.check()
 }
 
 impl Streamer<Cuda> {
     /// Begins a frame on a stream. Its launches run after all of the previous frame's.
     pub fn begin_frame(&mut self, stream: impl Into<HostStream>) -> Result<Frame<'_, Cuda>> {
         let stream = self.front.stream(stream.into())?;
-        self.start_frame(|front, update| front.begin_on(stream, update))
+        let number = self.start_frame(|front, update| front.begin_on(stream, update))?;
+        Ok(self.frame(number))
     }
 }
 
 impl Streamer<Cpu> {
     /// Begins a frame. Any number of threads can sample it.
     pub fn begin_frame(&mut self) -> Result<Frame<'_, Cpu>> {
-        self.start_frame(Front::begin)
+        let number = self.start_frame(Front::begin)?;
+        Ok(self.frame(number))
+    }
+}
+
+impl Streamer<AnyBackend> {
+    /// Begins a frame. On a GPU, it is on the stream that the backend was made with.
+    pub fn begin_frame(&mut self) -> Result<AnyFrame<'_>> {
+        self.front.check_begin()?;
+        let number = self.start_frame(Front::begin)?;
+        Ok(self.any_frame(number))
     }
 
-    /// As [`Frame::sample`], within a frame that was leaked.
-    #[cfg(feature = "capi")]
-    pub(crate) fn sample_in_open_frame(&self, id: TextureId, lookup: &Lookup) -> Result<Sample> {
+    /// Begins a frame on a CUDA stream. It fails if the backend is not on CUDA.
+    pub fn begin_frame_on(&mut self, stream: impl Into<HostStream>) -> Result<Frame<'_, Cuda>> {
+        let no_streams = || Error::Unsupported("the cpu backend has no streams".into());
+        let stream = self.front.on_cuda().ok_or_else(no_streams)?.stream(stream.into())?;
+        let begin = |front: &mut AnyFront, update| {
+            front.on_cuda().ok_or_else(no_streams)?.begin_on(stream, update)
+        };
+        let number = self.start_frame(begin)?;
+        Ok(Frame {
+            front: self.front.on_cuda().ok_or_else(no_streams)?,
+            shared: &self.shared,
+            number,
+        })
+    }
+
+    fn any_frame(&mut self, number: u64) -> AnyFrame<'_> {
+        let shared = &*self.shared;
+        match &mut self.front {
+            AnyFront::Cpu(front) => AnyFrame::Cpu(Frame { front, shared, number }),
+            AnyFront::Cuda(front) => AnyFrame::Cuda(Frame { front, shared, number }),
+        }
+    }
+}
+
+/// C cannot hold a borrow, so it leaks each frame, and takes it up again with these.
+#[cfg(feature = "capi")]
+impl Streamer<AnyBackend> {
+    pub(crate) fn has_open_frame(&self) -> bool {
+        self.front.is_open()
+    }
+
+    pub(crate) fn has_streams(&self) -> bool {
+        matches!(self.front, AnyFront::Cuda(_))
+    }
+
+    pub(crate) fn open_frame(&mut self) -> Result<std::mem::ManuallyDrop<AnyFrame<'_>>> {
         crate::error::require!(self.front.is_open(), "no frame has been begun");
-        Ok(self.front.view.sample(id, lookup))
+        let number = self.shared.table.lock().begun().0;
+        Ok(std::mem::ManuallyDrop::new(self.any_frame(number)))
+    }
+
+    /// Gives what samples within the open frame, as [`Frame::sample`] does.
+    pub(crate) fn open_frame_sampler(&self) -> Result<impl Fn(TextureId, &Lookup) -> Sample> {
+        let AnyFront::Cpu(front) = &self.front else {
+            return Err(Error::Unsupported(
+                "only kernels can sample within a frame on a GPU".into(),
+            ));
+        };
+        crate::error::require!(front.is_open(), "no frame has been begun");
+        Ok(|id, lookup: &Lookup| front.view.sample(id, lookup))
     }
 }
 
 impl<B: Backend> Frame<'_, B> {
     /// Says that every launch of the frame has been queued. It does not wait for them.
     pub fn finish(self) -> Result<FrameReport> {
-        self.streamer.end_frame()?;
-        Ok(FrameReport { frame: self.number, ..*self.streamer.shared.report.lock() })
+        end_frame(self.front, self.shared)?;
+        let LastFeedback { frame, misses, over_budget } = *self.shared.last_feedback.lock();
+        Ok(FrameReport { frame: self.number, reported_frame: frame.0, misses, over_budget })
+    }
+}
+
+impl AnyFrame<'_> {
+    /// As [`Frame::finish`].
+    pub fn finish(self) -> Result<FrameReport> {
+        match self {
+            Self::Cpu(frame) => frame.finish(),
+            Self::Cuda(frame) => frame.finish(),
+        }
     }
 }
 
 impl<B: Backend> Drop for Frame<'_, B> {
     fn drop(&mut self) {
         // A failure has stopped the streamer, whose next call reports it.
-        let _ = self.streamer.end_frame();
-        self.streamer.shared.wake();
+        let _ = end_frame(self.front, self.shared);
+        self.shared.wake();
+    }
+}
+
+impl<B: Backend> std::fmt::Debug for Frame<'_, B> {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.debug_struct("Frame").field("number", &self.number).finish_non_exhaustive()
     }
 }
 
@@ -148,7 +244,7 @@ impl Frame<'_, Cuda> {
     /// The kernel argument. Launch with it only before the frame is finished, and only on the frame's
     /// stream or one that has [joined](Self::join).
     pub fn textures(&self) -> Textures<'_> {
-        self.streamer.front.textures()
+        self.front.textures()
     }
 
     /// Lends a texture's plain `cudaTextureObject_t` for this frame, or `None` if nothing of it has
@@ -159,14 +255,14 @@ impl Frame<'_, Cuda> {
     /// Reading elsewhere can fault the context, if the tile there is being mapped or unmapped.
     /// Only `sparse` has such objects.
     pub fn texture_object(&self, id: TextureId) -> Result<Option<u64>> {
-        let state = self.streamer.shared.state.lock();
-        self.streamer.front.texture_object(state.texture(id)?.bound.as_ref())
+        let state = self.shared.state.lock();
+        self.front.texture_object(state.texture(id)?.binding.as_ref())
     }
 
     /// Lets another stream take part. It waits for what the frame's stream has queued so far, and
     /// that stream waits for it when the frame is finished.
     pub fn join(&mut self, stream: impl Into<HostStream>) -> Result<()> {
-        self.streamer.front.join(stream.into())
+        self.front.join(stream.into())
     }
 }
 
@@ -174,12 +270,12 @@ impl Frame<'_, Cpu> {
     /// A filtered colour, as `miptail::sample_level` and `sample_grad` give in a kernel.
     #[inline]
     pub fn sample(&self, id: TextureId, lookup: Lookup) -> Sample {
-        self.streamer.front.view.sample(id, &lookup)
+        self.front.view.sample(id, &lookup)
     }
 
     /// One texel of a level, unfiltered. A position outside the level means the nearest inside.
     #[inline]
     pub fn fetch(&self, id: TextureId, level: u32, texel: [u32; 3]) -> Sample {
-        self.streamer.front.view.fetch(id, level, texel)
+        self.front.view.fetch(id, level, texel)
     }
 }

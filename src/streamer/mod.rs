@@ -1,63 +1,64 @@
-//! [`Streamer`] and [`Frame`]: the only place where sources, residency, loader and backend meet.
+//! The public face of the engine: [`Streamer`], its frames, requests and statistics.
 
+mod budget;
 mod config;
-mod engine;
 mod frame;
+mod ids;
 mod offline;
 mod requests;
 mod sets;
-mod state;
 mod stats;
 mod summary;
 #[cfg(test)]
 mod tests;
 mod textures;
+mod ticket;
 
-use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
 
 pub use config::Config;
-use config::{Needs, Shares};
-use engine::Engine;
-pub use frame::Frame;
+pub use frame::{AnyFrame, Frame};
+use ids::Ids;
 #[cfg(feature = "capi")]
 pub(crate) use offline::Passes;
 pub use requests::Pinned;
-use state::{HostWaker, Shared, State};
 pub use stats::{FrameReport, Stats, Waited};
 pub use summary::{Summary, TextureStats};
+pub use ticket::{Ticket, TicketStatus};
 
-use crate::backend::{Backend, Capabilities, CommitError, Connection, Front, Setup, Store, Table};
-use crate::loader::Loader;
-use crate::residency::{Progress, Residency};
-use crate::source::TileCache;
-use crate::texture::{BLOCK_PAGES, Hints, PAGE_BYTES, TextureId};
+use crate::backend::{
+    AnyBackend, Backend, Capabilities, CommitError, Connection, Front, Setup, Store,
+};
+use crate::engine::{Dispatcher, Engine, HostWaker, Needs, Shared, Shares, State};
+use crate::loader::{StagingPool, Workers};
+use crate::residency::Residency;
+use crate::source::{SourceId, TileCache};
+use crate::texture::{Hints, MemoryPolicy, TextureId};
 use crate::{Error, Result};
-
-/// How long shrinking waits for the frames in flight and for pins, and how long for displaced tails.
-const SHRINK_LIMIT: Duration = Duration::from_secs(60);
-const RELOAD_LIMIT: Duration = Duration::from_secs(2);
 
 /// Streams textures into a fixed amount of memory, as frames sample them.
 ///
 /// Loading goes on in the background. No method waits for disk, decoding or the GPU unless its
 /// documentation says so. Dropping a streamer waits for its last frame, and up to 2 s for reads that
 /// have begun.
-pub struct Streamer<B: Backend> {
+///
+/// Without a type argument, it is a streamer on [`AnyBackend`], which is chosen when the program runs.
+pub struct Streamer<B: Backend = AnyBackend> {
     front: B::Front,
     shared: Arc<Shared>,
     engine: Option<JoinHandle<Engine>>,
     cache: Arc<TileCache>,
-    /// Ids for the slots of removed textures, oldest first.
-    free_ids: VecDeque<TextureId>,
-    next_serial: u64,
+    ids: Ids,
+    last_source: SourceId,
     needs: Needs,
     sets: rustc_hash::FxHashMap<TextureId, sets::Members>,
     capabilities: Capabilities,
     hints: Hints,
-    shares: Shares,
+    workers: usize,
+    /// How many of the workers have room to decode into staging memory at once.
+    staged_workers: usize,
     /// Whether the caller has waited since the last frame, and so cares more for a true picture of
     /// what is in use than for the last microseconds.
     has_waited: bool,
@@ -75,60 +76,54 @@ impl<B: Backend> Streamer<B> {
         wrap: impl FnOnce(Box<dyn Store>, &mut Capabilities) -> Box<dyn Store>,
     ) -> Result<Self> {
         config.validate()?;
-        let (&Config { device_budget, hints, .. }, [staging_budget, host_cache]) =
-            (&config, config.host_budgets());
+        let Config { device_budget, hints, .. } = config;
+        let [staging_budget, host_cache] = config.host_budgets();
+        let (limits, memory) = (config.limits(), MemoryPolicy::new(hints));
         let mut capabilities = backend.capabilities(hints)?;
-        let costs = capabilities.costs;
-        let shares = Shares::new(costs, device_budget, Needs::default())?;
-        let (waker, wakes) = crossbeam_channel::bounded(1);
-        let shared = Arc::new(Shared {
-            state: State::new(shares, Residency::new(costs.slab_blocks, hints)).into(),
-            table: Table::new(shares.table).into(),
-            progressed: Default::default(),
-            waiters: 0.into(),
-            period: 1.into(),
-            report: Default::default(),
-            failure: Default::default(),
-            wake: waker.clone(),
-            host_waker: Default::default(),
-            started: Instant::now(),
-        });
-        let wake = move || waker.try_send(()).unwrap_or_default();
+        let shares = Shares::new(capabilities.costs, device_budget, Needs::default())?;
+        let mut state = State::new(shares, Residency::new(capabilities.costs.slab_blocks, memory));
 
+        let (waker, wakes) = crossbeam_channel::bounded(1);
+        let own_waker = waker.clone();
+        let wake = move || own_waker.try_send(()).unwrap_or_default();
         let setup = Setup { hints, device_budget, staging_budget, wake: Box::new(wake.clone()) };
         let Connection { front, store, staging } = backend.connect(setup)?;
         let mut store = wrap(store, &mut capabilities);
-        shared
-            .state
-            .lock()
-            .residency
-            .take_slabs()
-            .into_iter()
-            .try_for_each(|slab| store.commit(slab))
-            .map_err(|(CommitError::OutOfMemory(error) | CommitError::Fatal(error))| error)?;
-        let is_write_only = hints.contains(Hints::WRITE_COMBINED_STAGING);
-        let loader = Loader::new(config.workers, config.open_files, staging, is_write_only, wake)?;
+        for slab in state.residency.take_slabs() {
+            store
+                .commit(slab)
+                .map_err(|(CommitError::OutOfMemory(error) | CommitError::Fatal(error))| error)?;
+        }
+
+        let staging = StagingPool::new(staging);
+        let staged_workers = limits.workers.min(staging.lendable());
+        let workers =
+            Workers::new(limits.workers, limits.open_sources, memory.is_write_combined, wake)?;
+        let dispatcher = Dispatcher::new(limits, workers, staging, capabilities.charges_by_row);
+        let shared = Arc::new(Shared::new(state, waker));
+        let engine = Engine::new(shared.clone(), wakes, dispatcher, store, capabilities);
+        let engine =
+            std::thread::Builder::new().name("miptail-engine".into()).spawn(|| engine.run())?;
         tracing::info!(
             backend = capabilities.name,
             device_budget,
-            workers = config.workers,
+            workers = limits.workers,
+            staged_workers,
             "streamer started"
         );
-        let engine = Engine::new(shared.clone(), wakes, loader, store, capabilities);
         Ok(Self {
-            engine: Some(
-                std::thread::Builder::new().name("miptail-engine".into()).spawn(|| engine.run())?,
-            ),
             front,
             shared,
+            engine: Some(engine),
             cache: Arc::new(TileCache::new(host_cache)),
-            free_ids: VecDeque::new(),
-            next_serial: 0,
+            ids: Ids::default(),
+            last_source: SourceId::default(),
             needs: Needs::default(),
             sets: Default::default(),
             capabilities,
             hints,
-            shares,
+            workers: limits.workers,
+            staged_workers,
             has_waited: false,
         })
     }
@@ -157,55 +152,6 @@ impl<B: Backend> Streamer<B> {
         let _old = self.shared.host_waker.lock().take();
     }
 
-    /// Changes the device budget. It is refused if the pinned tiles would not fit.
-    ///
-    /// If memory must be given back, this waits for the frames in flight, until every pinned tile
-    /// is resident, and up to 2 s for the tails that had to move.
-    pub fn set_device_budget(&mut self, bytes: u64) -> Result<()> {
-        self.share_out(Shares::new(self.capabilities.costs, bytes, self.needs)?)
-    }
-
-    fn share_out(&mut self, shares: Shares) -> Result<()> {
-        self.end_frame()?;
-        let must_release = self.shared.edit(|state| {
-            let pages = [state.residency.pinned_pages(), shares.blocks * BLOCK_PAGES];
-            let [needed, available] = pages.map(|pages| u64::from(pages) * PAGE_BYTES as u64);
-            if needed > available {
-                return Err(Error::Budget { what: "what is pinned".into(), needed, available });
-            }
-            // Nothing may grow yet, or the engine could fill more pages than the table has cells.
-            let (blocks, array_room) = (
-                shares.blocks.min(state.shares.blocks),
-                shares.array_room.min(state.shares.array_room),
-            );
-            state.residency.resize(blocks, array_room);
-            Ok(state.residency.committed_blocks() > shares.blocks
-                || state.residency.array_bytes() > shares.array_room)
-        })?;
-        self.shares = shares;
-        let fits = |state: &State| state.residency.is_within_limits().then_some(());
-        let released = self.shared.wait_for(SHRINK_LIMIT, fits)?;
-        // Only now can the tables and arrays have what the pages gave up.
-        self.shared.edit(|state| {
-            state.shares = shares;
-            state.residency.resize(shares.blocks, shares.array_room);
-            state.note_peak();
-            self.shared.table.lock().resize(shares.table);
-            Ok(())
-        })?;
-        released.ok_or(Error::TimedOut("frames to end, so that memory could be given back"))?;
-        if must_release {
-            let is_quiet =
-                |state: &State| (state.residency.progress() != Progress::Busy).then_some(());
-            self.shared.wait_for(RELOAD_LIMIT, is_quiet)?;
-            let has_pins = |state: &State| state.residency.has_all_pins().then_some(());
-            self.shared
-                .wait_for(SHRINK_LIMIT, has_pins)?
-                .ok_or(Error::TimedOut("pinned tiles to load again"))?;
-        }
-        Ok(())
-    }
-
     /// Tallies and memory use.
     pub fn stats(&self) -> Stats {
         let state = self.shared.state.lock();
@@ -215,17 +161,22 @@ impl<B: Backend> Streamer<B> {
             device_bytes: state.device_bytes(),
             peak_device_bytes: state.peak_bytes,
             host_cache_bytes: self.cache.bytes(),
-            over_budget: state.residency.is_over_budget(),
+            over_budget: state.residency.shortage().is_some(),
+            workers: self.workers,
+            staged_workers: self.staged_workers,
         }
     }
 
-    /// The loads that have failed for good since the last call, as [`Error::Load`]. A texture reports
-    /// each cause once, however many tiles or samples it affects.
+    /// The loads that have been given up since the last call, as [`Error::Load`]. A texture reports each
+    /// cause once, however many tiles or samples it affects. If the error
+    /// [is transient](Error::is_transient), the tiles are still being tried in the background.
+    ///
+    /// Once 4096 errors are untaken, only textures that have none among them add to them.
     ///
     /// An [`Error::Driver`] says that the device ran out of memory short of the budget. The streamer
     /// does with what it has, until the budget is set again.
     pub fn take_errors(&mut self) -> Vec<Error> {
-        self.shared.state.lock().errors.drain(..).collect()
+        self.shared.state.lock().errors.take()
     }
 }
 
@@ -234,6 +185,7 @@ impl<B: Backend> Drop for Streamer<B> {
         let _waker = self.shared.host_waker.lock().take();
         let _ = self.front.end();
         self.front.drain();
+        self.shared.is_dropped.store(true, SeqCst);
         self.shared.fail(Error::other("the streamer has been dropped"));
         self.engine.take().map(JoinHandle::join);
     }

@@ -3,12 +3,12 @@
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use super::state::{Shared, State};
-use super::{Streamer, Waited};
+use super::{Streamer, Ticket, TicketStatus, Waited};
 use crate::backend::{Backend, Front};
-use crate::residency::Progress;
-use crate::source::zeroed;
-use crate::texture::{Extent, Hints, PAGE_BYTES, Region, Slot, TextureId, Tile, blit};
+use crate::engine::{Shared, State};
+use crate::residency::{Progress, Wanted};
+use crate::source::{SourceId, zeroed};
+use crate::texture::{Extent, PAGE_BYTES, Region, TextureId, blit};
 use crate::{Error, Result};
 
 /// [`Streamer::read`] goes through a large region in steps of at most this many tiles.
@@ -21,17 +21,17 @@ const READ_ATTEMPTS: u32 = 4;
 #[derive(Debug)]
 pub struct Pinned {
     shared: Weak<Shared>,
-    slot: Slot,
-    serial: u64,
-    tiles: Vec<Tile>,
+    id: TextureId,
+    source: SourceId,
+    tiles: Wanted,
 }
 
 impl Drop for Pinned {
     fn drop(&mut self) {
         let Some(shared) = self.shared.upgrade() else { return };
-        // A stopped engine has nothing to unpin.
+        // A stopped engine, or a texture that is gone, has nothing to unpin.
         let _ = shared.edit(|state| {
-            if state.slot(self.slot).is_some_and(|texture| texture.pyramid.serial == self.serial) {
+            if state.texture(self.id)?.pyramid.id == self.source {
                 state.residency.unpin(&self.tiles);
             }
             Ok(())
@@ -39,40 +39,49 @@ impl Drop for Pinned {
     }
 }
 
+/// What the host is asking for.
+#[derive(Clone, Copy, PartialEq)]
+enum Asking {
+    Request,
+    Pin,
+    WholeTexture,
+}
+
 /// The tiles of regions of levels, with their tails, if they fit beside what is pinned.
 /// A pin must fit beside the tails that are in use as well, since it cannot wait for them to idle.
 fn tiles_that_fit(
     state: &State,
-    what: &'static str,
-    is_pin: bool,
+    asking: Asking,
     id: TextureId,
     regions: &[(u32, Region)],
-) -> Result<Vec<Tile>> {
+) -> Result<Wanted> {
     let (layout, residency) = (state.layout(id)?, &state.residency);
     regions.iter().try_for_each(|&(level, region)| layout.desc.check_region(level, region))?;
     let refuse = |pages: u64, room: u32| {
+        let what = match asking {
+            Asking::Request => "the region",
+            Asking::Pin => "the pin",
+            Asking::WholeTexture => "a texture with the hint SMALL",
+        };
         let [needed, available] =
             [pages, room.into()].map(|pages| pages.saturating_mul(PAGE_BYTES as u64));
         Err(Error::Budget { what: what.into(), needed, available })
     };
-    // Counted before they are listed, since there could be billions.
+    let unpinned = residency.capacity() - residency.pinned_pages();
+    // They are counted before they are listed, since there could be billions.
     let tiled = regions.iter().filter(|(level, _)| !layout.in_tail(*level));
     let count =
         tiled.map(|(_, region)| region.in_tiles(layout.tile).extent().texels()).sum::<u64>();
     if count > residency.capacity().into() {
-        return refuse(count, residency.room_for(&[]));
+        return refuse(count, unpinned);
     }
     let tiles =
         regions.iter().flat_map(|&(level, region)| layout.tiles_in(id.slot(), level, region));
-    let tiles = residency.with_tails(id.slot(), tiles);
-    match (residency.pages_to_pin(&tiles), residency.room_for(&tiles)) {
-        (pages, room)
-            if pages > room.into() && is_pin
-                || pages > u64::from(residency.capacity() - residency.pinned_pages()) =>
-        {
-            refuse(pages, room)
-        }
-        _ => Ok(tiles),
+    let wanted = residency.with_tails(id.slot(), tiles);
+    let room = if asking == Asking::Request { unpinned } else { residency.room_for(&wanted) };
+    match residency.pages_to_pin(&wanted) {
+        pages if pages > room.into() => refuse(pages, room),
+        _ => Ok(wanted),
     }
 }
 
@@ -80,14 +89,29 @@ impl<B: Backend> Streamer<B> {
     /// Starts to load a region of a level, and the texture's tail, ahead of other tiles.
     ///
     /// They stay at least until a frame that could read them has ended. A region that cannot fit
-    /// in the budget is refused. A request does not lapse: ahead of a moving camera, use pins, whose
-    /// loads are withdrawn when they are dropped.
+    /// in the budget is refused. A request does not lapse: ahead of a moving camera, use
+    /// [tickets](Self::request_with_ticket) or pins, which can be withdrawn.
     pub fn request(&mut self, id: TextureId, level: u32, region: Region) -> Result<()> {
         self.shared.edit(|state| {
-            let tiles = tiles_that_fit(state, "the region", false, id, &[(level, region)])?;
+            let tiles = tiles_that_fit(state, Asking::Request, id, &[(level, region)])?;
             state.residency.request(&tiles, self.shared.now());
             Ok(())
         })
+    }
+
+    /// Like [`request`](Self::request), with a ticket through which the request can be polled, waited for
+    /// and cancelled. The ticket follows the region's own tiles, not the tail that comes with them.
+    pub fn request_with_ticket(
+        &mut self,
+        id: TextureId,
+        level: u32,
+        region: Region,
+    ) -> Result<Ticket> {
+        let id = self.shared.edit(|state| {
+            let tiles = tiles_that_fit(state, Asking::Request, id, &[(level, region)])?;
+            Ok(state.residency.request_with_ticket(&tiles, self.shared.now()))
+        })?;
+        Ok(Ticket { shared: Arc::downgrade(&self.shared), id })
     }
 
     /// Like [`request`](Self::request), but the tiles stay until the result is dropped.
@@ -96,15 +120,16 @@ impl<B: Backend> Streamer<B> {
     pub fn pin(&mut self, id: TextureId, level: u32, region: Region) -> Result<Pinned> {
         self.open(id)?;
         self.shared.edit(|state| {
-            let tiles = tiles_that_fit(state, "the pin", true, id, &[(level, region)])?;
+            let tiles = tiles_that_fit(state, Asking::Pin, id, &[(level, region)])?;
             state.residency.pin(&tiles, self.shared.now());
-            let serial = state.texture(id)?.pyramid.serial;
-            Ok(Pinned { shared: Arc::downgrade(&self.shared), slot: id.slot(), serial, tiles })
+            let source = state.texture(id)?.pyramid.id;
+            Ok(Pinned { shared: Arc::downgrade(&self.shared), id, source, tiles })
         })
     }
 
     /// Drops what the frames so far have missed, and cancels its loads, as when the camera jumps.
-    /// Otherwise a miss stands for four frames. Requests and pins stay.
+    /// Otherwise a miss stands until the host has redrawn its views four times without it. Requests and
+    /// pins stay.
     pub fn drop_misses(&mut self) -> Result<()> {
         self.shared.edit(|state| {
             state.residency.drop_misses();
@@ -115,7 +140,7 @@ impl<B: Backend> Streamer<B> {
     /// Pins all of a texture for good, if its hints say so.
     pub(super) fn pin_if_small(&mut self, id: TextureId) -> Result<()> {
         let pyramid = self.shared.state.lock().texture(id)?.pyramid.clone();
-        if !pyramid.hints.contains(Hints::SMALL) {
+        if !pyramid.policy.is_pinned_whole {
             return Ok(());
         }
         self.open(id)?;
@@ -123,7 +148,7 @@ impl<B: Backend> Streamer<B> {
         let levels: Vec<_> =
             (0..desc.levels()).map(|level| (level, desc.level_extent(level).into())).collect();
         self.shared.edit(|state| {
-            let tiles = tiles_that_fit(state, "a texture with the hint SMALL", true, id, &levels)?;
+            let tiles = tiles_that_fit(state, Asking::WholeTexture, id, &levels)?;
             state.residency.pin(&tiles, self.shared.now());
             Ok(())
         })
@@ -138,39 +163,76 @@ impl<B: Backend> Streamer<B> {
             }
             Ok(())
         })?;
-        let outcome =
-            |state: &State| match (state.residency.open_outcome(id.slot()), state.texture(id)) {
-                (Some(true), _) => Some(Ok(())),
-                (Some(false), Ok(texture)) => texture.open_error.clone().map(Err),
-                (None, Ok(texture)) => {
-                    state.residency.opens_are_blocked().then_some(Err(Error::Budget {
-                        what: "the texture's array".into(),
-                        needed: texture.array_bytes,
-                        available: state
-                            .shares
-                            .array_room
-                            .saturating_sub(state.residency.array_bytes()),
-                    }))
-                }
-                (_, Err(error)) => Some(Err(error)),
+        let outcome = |State { residency, shares, .. }: &State| {
+            if residency.layout(id.slot())?.tail.is_some() {
+                return Some(Ok(()));
+            }
+            let no_room = || Error::Budget {
+                what: "the texture's array".into(),
+                needed: residency.array_bytes_of(id.slot()),
+                available: shares.array_room.saturating_sub(residency.array_bytes()),
             };
+            residency.are_arrays_blocked().then(no_room).map(Err)
+        };
+        let outcome = |state: &mut State| match state.residency.open_error(id.slot()) {
+            Some(error) => Some(Err(state.describe(id.slot(), None, error.clone()))),
+            None => outcome(state),
+        };
         self.shared.wait_for(Duration::MAX, outcome)?.unwrap_or(Ok(()))
     }
 
     /// Waits for the finished frames to end, and then until what they and the host have asked for
     /// is resident, cannot be, or `limit` has passed.
+    ///
+    /// A tile whose failure [is transient](Error::is_transient) counts as failed after its third attempt,
+    /// although it is still being tried in the background.
     pub fn wait(&mut self, limit: Duration) -> Result<Waited> {
+        self.wait_and(limit, |_| ())
+            .map(|outcome| outcome.map_or(Waited::TimedOut, |outcome| outcome.0))
+    }
+
+    /// Waits likewise, and lets the caller look at the state in which the wait ended.
+    pub(super) fn wait_and<T>(
+        &mut self,
+        limit: Duration,
+        look: impl Fn(&State) -> T,
+    ) -> Result<Option<(Waited, T)>> {
         self.end_frame()?;
         self.has_waited = true;
-        let begun = self.shared.table.lock().begun().0;
-        let outcome = |state: &State| match state.residency.progress() {
-            _ if state.residency.completed() < begun => None,
-            Progress::Busy => None,
-            Progress::Done => Some(Waited::Resident),
-            Progress::NoRoom => Some(Waited::OverBudget),
-            Progress::Failed => Some(Waited::Failed),
-        };
-        Ok(self.shared.wait_for(limit, outcome)?.unwrap_or(Waited::TimedOut))
+        let begun = self.shared.table.lock().begun();
+        self.shared.wait_for(limit, |state| {
+            let waited = match state.residency.progress() {
+                _ if state.residency.completed() < begun => return None,
+                Progress::Busy => return None,
+                Progress::Done => Waited::Resident,
+                Progress::NoRoom => Waited::OverBudget,
+                Progress::Failed => Waited::Failed,
+            };
+            let seen = look(state);
+            state.residency.note_wait();
+            Some((waited, seen))
+        })
+    }
+
+    /// Has a texture's failed tiles tried again, as when its file has been mended or its server is back.
+    /// Those that are pinned, requested or in view start to load at once, and the others when they are
+    /// next asked for. Resident tiles stay. The id can be that of a UDIM set.
+    ///
+    /// Tiles whose failure [is transient](Error::is_transient) are tried again without this.
+    pub fn retry_failed(&mut self, id: TextureId) -> Result<()> {
+        self.shared.edit(|state| {
+            let Some(members) = self.sets.get(&id) else {
+                state.texture(id)?;
+                state.retry_failed(id.slot());
+                return Ok(());
+            };
+            for (_, member) in members {
+                if state.texture(*member).is_ok() {
+                    state.retry_failed(member.slot());
+                }
+            }
+            Ok(())
+        })
     }
 
     /// The unfiltered colours of a region of a level, row by row, exactly as kernels would fetch them.
@@ -202,28 +264,14 @@ impl<B: Backend> Streamer<B> {
     }
 
     fn read_part(&mut self, id: TextureId, level: u32, region: Region) -> Result<Vec<[f32; 4]>> {
-        let layout = self.shared.state.lock().layout(id)?;
-        let tiles: Vec<_> = layout.tiles_in(id.slot(), level, region).collect();
+        let tile = self.shared.state.lock().layout(id)?.tile;
         for _ in 0..READ_ATTEMPTS {
-            self.request(id, level, region)?;
-            let begun = self.shared.table.lock().begun().0;
-            // Not for the tail, which can take a pass over the whole file.
-            let outcome = |state: &State| {
-                let (texture, residency) = (state.texture(id).ok()?, &state.residency);
-                if let Some(tile) = tiles.iter().find(|&&tile| residency.has_failed(tile)) {
-                    return texture
-                        .tile_errors
-                        .get(tile)
-                        .or(texture.open_error.as_ref())
-                        .cloned()
-                        .map(Err);
-                }
-                let is_stuck =
-                    residency.completed() == begun && residency.progress() != Progress::Busy;
-                (is_stuck || tiles.iter().all(|&tile| residency.is_resident(tile)))
-                    .then_some(Ok(()))
-            };
-            self.shared.wait_for(Duration::MAX, outcome)?.transpose()?;
+            let ticket = self.request_with_ticket(id, level, region)?;
+            let status = ticket.wait(Duration::MAX);
+            ticket.cancel();
+            if let TicketStatus::Failed(error) = status {
+                return Err(error);
+            }
             self.has_waited = true;
             let samples = self.own_frame(|front| front.read(id, level, region))?;
             if samples.iter().all(|sample| sample.exact) {
@@ -232,7 +280,7 @@ impl<B: Backend> Streamer<B> {
         }
         Err(Error::Budget {
             what: "the region".into(),
-            needed: (tiles.len() * PAGE_BYTES) as u64,
+            needed: region.in_tiles(tile).extent().texels() * PAGE_BYTES as u64,
             available: 0,
         })
     }

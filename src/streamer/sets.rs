@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use rustc_hash::FxHashSet;
+
 use super::Streamer;
 use crate::backend::{Backend, Cell, Record};
 use crate::error::require;
@@ -21,7 +23,7 @@ impl<B: Backend> Streamer<B> {
     ///
     /// Sample the result by level or by gradients like any texture, but with `v` running upward, as UDIM
     /// has it. Holes cost nothing, and give the sampler's fallback colour, as exact. Each member clamps at
-    /// its own edges. `sample`, `draw`, `desc`, `set_sampler`, `set_name` and `remove` take the set's id;
+    /// its own edges. `sample`, `draw`, `desc`, `set_sampler`, `set_name`, `retry_failed` and `remove` take the set's id;
     /// other methods take those of its [`members`](Self::members).
     pub fn add_udim(
         &mut self,
@@ -29,18 +31,15 @@ impl<B: Backend> Streamer<B> {
         sampler: Sampler,
         hints: Hints,
     ) -> Result<TextureId> {
-        let (id, mut members) = (self.next_id()?, Members::new());
-        self.reserve(id, 0)?;
-        self.free_ids.pop_front_if(|free| *free == id);
+        let (id, mut members, mut places) =
+            (self.ids.take()?, Members::new(), FxHashSet::default());
+        self.reserve(id, 0).inspect_err(|_| self.ids.give_back(id))?;
         let add = |(place @ [u, v], source): ([u32; 2], Arc<dyn TileSource>)| {
             require!(
                 u < REACH && v < REACH,
                 "a member of a UDIM set cannot be at {u},{v}, past {REACH}"
             );
-            require!(
-                members.iter().all(|member| member.0 != place),
-                "a UDIM set has two members at {u},{v}"
-            );
+            require!(places.insert(place), "a UDIM set has two members at {u},{v}");
             require!(
                 source.info().desc().shape == Shape::Flat,
                 "the member of a UDIM set at {u},{v} is not flat"
@@ -121,7 +120,7 @@ impl<B: Backend> Streamer<B> {
         members.iter().for_each(|&([u, v], _)| table.remove(Tile::new(id.slot(), 0, u, v)));
         drop(table);
         self.needs.members -= members.len();
-        self.free_ids.extend(id.successor());
+        self.ids.give_back(id);
         members.into_iter().try_for_each(|(_, member)| unless_removed(self.remove(member)))
     }
 }

@@ -18,6 +18,10 @@ pub struct Stats {
     pub host_cache_bytes: u64,
     /// Whether recent frames have wanted more than fits, and so stay blurred.
     pub over_budget: bool,
+    /// The threads that read and decode.
+    pub workers: usize,
+    /// How many of those the [staging budget](crate::Config::staging_budget) lets decode at once.
+    pub staged_workers: usize,
 }
 
 /// What is known as a frame is finished. A GPU is usually still running it, so this is about the
@@ -39,7 +43,8 @@ pub struct FrameReport {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Waited {
-    /// Everything asked for is resident.
+    /// Everything asked for is resident. Only a tail that was not itself asked for, and takes a pass over
+    /// more than 64 MiB of its source, may still be loading.
     Resident,
     /// The rest has no room, at least until another frame shows which tiles are no longer read.
     OverBudget,

@@ -5,8 +5,9 @@ use std::fmt;
 
 use super::{Stats, Streamer};
 use crate::backend::Backend;
+use crate::engine::{State, Texture};
 use crate::error::Printable;
-use crate::{Counts, Error, TextureDesc, TextureId};
+use crate::{Counts, Error, Result, TextureDesc, TextureId};
 
 /// The table has this many rows, or more if more textures fail or thrash.
 const USUAL_ROWS: usize = 10;
@@ -24,11 +25,22 @@ pub struct TextureStats {
     pub desc: TextureDesc,
     /// Its tallies.
     pub tiles: Counts,
-    /// The first of its loads that failed for good.
+    /// The first of its loads that was given up. It is cleared when an outage has passed, and by
+    /// [`Streamer::invalidate`] and [`Streamer::retry_failed`].
     pub error: Option<Error>,
 }
 
 impl TextureStats {
+    fn of(state: &State, texture: &Texture) -> Self {
+        Self {
+            id: texture.id,
+            name: texture.name.clone(),
+            desc: texture.pyramid.desc(),
+            tiles: state.residency.counts(texture.id.slot()),
+            error: texture.errors.first.clone(),
+        }
+    }
+
     /// Whether a quarter or more of its loads, and at least 8, were of tiles that it had just lost.
     pub fn is_thrashing(&self) -> bool {
         self.tiles.reloads >= (self.tiles.loads / 4).max(8)
@@ -46,11 +58,17 @@ pub struct Summary {
 }
 
 impl<B: Backend> Streamer<B> {
+    /// One texture's statistics.
+    pub fn texture_stats(&self, id: TextureId) -> Result<TextureStats> {
+        let state = self.shared.state.lock();
+        Ok(TextureStats::of(&state, state.texture(id)?))
+    }
+
     /// The statistics of every texture. It takes time in proportion to their number.
     pub fn summary(&self) -> Summary {
         let state = self.shared.state.lock();
         let mut textures: Vec<_> =
-            state.textures.iter().flatten().map(|texture| state.stats_of(texture)).collect();
+            state.textures.values().map(|texture| TextureStats::of(&state, texture)).collect();
         drop(state);
         textures
             .sort_by_key(|t| Reverse((t.error.is_some(), t.is_thrashing(), t.tiles.bytes_loaded)));
@@ -86,6 +104,13 @@ impl fmt::Display for Summary {
             f,
             "device {taken:.1} of {budget:.1} MiB (peak {peak:.1}), host cache {host:.1} MiB"
         )?;
+        let Stats { workers, staged_workers, .. } = stats;
+        if staged_workers < workers {
+            writeln!(
+                f,
+                "the staging budget lets only {staged_workers} of {workers} workers decode at once"
+            )?;
+        }
         write!(f, "     MiB    loads  reloads  evicted failed mean ms  state      texture")?;
         let state = if stats.over_budget { "no room" } else { "" };
         write_row(f, &stats.tiles, state, &format!("all {}", textures.len()))?;

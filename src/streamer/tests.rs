@@ -2,6 +2,7 @@
 //! runs out of memory or fails.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use fastrand::Rng;
 
@@ -173,8 +174,8 @@ fn sampler(mark: u32) -> Sampler {
     filters[mark as usize % 4].address(Address::Clamp).fallback([-1.0; 4])
 }
 
-fn poison_is_never_sampled<B: Backend>(backend: impl Fn() -> B) {
-    for seed in 0..4 {
+fn poison_is_never_sampled<B: Backend>(seeds: std::ops::Range<u64>, backend: impl Fn() -> B) {
+    for seed in seeds {
         let (mut streamer, mut rng) = (chaotic(backend(), seed), Rng::with_seed(seed));
         let mut textures: Vec<_> =
             (0..3).map(|mark| (streamer.add(marked(mark), sampler(mark)).unwrap(), mark)).collect();
@@ -221,21 +222,21 @@ fn poison_is_never_sampled<B: Backend>(backend: impl Fn() -> B) {
 
 #[test]
 fn poison_is_never_sampled_on_cpu() {
-    poison_is_never_sampled(Cpu::new);
+    poison_is_never_sampled(0..4, Cpu::new);
 }
 
 #[test]
 #[ignore = "needs a GPU"]
 fn poison_is_never_sampled_on_sparse() {
     let stream = crate::cuda::open(0).unwrap().default_stream();
-    poison_is_never_sampled(|| Cuda::sparse(&stream).unwrap());
+    poison_is_never_sampled(0..4, || Cuda::sparse(&stream).unwrap());
 }
 
 #[test]
 #[ignore = "needs a GPU"]
 fn poison_is_never_sampled_on_atlas() {
     let stream = crate::cuda::open(0).unwrap().default_stream();
-    poison_is_never_sampled(|| Cuda::atlas(&stream).unwrap());
+    poison_is_never_sampled(0..4, || Cuda::atlas(&stream).unwrap());
 }
 
 #[test]
@@ -345,4 +346,41 @@ fn a_lack_of_pinned_memory_is_an_error_that_harms_no_later_streamer() {
     let mut streamer = Streamer::new(Cuda::atlas(&stream).unwrap(), Config::default()).unwrap();
     let id = streamer.add(marked(1), Sampler::point()).unwrap();
     read_band(&mut streamer, id, 0).unwrap();
+}
+
+/// Textures of several formats take turns in a budget that holds few of them.
+fn formats_take_turns<B: Backend>(backend: B) {
+    let mut streamer = Streamer::new(backend, Config::default().device_budget(12 << 20)).unwrap();
+    let formats = [
+        Format::RGBA8,
+        Format::new(Channels::Rgba, Encoding::F32),
+        Format::new(Channels::Rgba, Encoding::F16),
+        Format::new(Channels::Rgba, Encoding::Unorm16),
+    ];
+    let color = |index: usize, [x, y, _]: [u32; 3]| {
+        [x / 3 % 2, y / 5 % 2, index as u32 % 2, index as u32 / 2].map(|bit| bit as f32)
+    };
+    let add = |(index, format)| {
+        let source =
+            Procedural::new(TextureDesc::new(1500, 900, format), move |_, at| color(index, at));
+        streamer.add(source, Sampler::point()).unwrap()
+    };
+    let ids: Vec<_> = formats.into_iter().enumerate().map(add).collect();
+    for (index, &id) in ids.iter().enumerate().cycle().take(8) {
+        let region = crate::Region::new(0, 0, 1500, 900);
+        let read = streamer.read(id, 0, region).unwrap();
+        assert!(region.positions().zip(read).all(|(at, read)| read == color(index, at)), "{index}");
+    }
+    assert!(streamer.stats().peak_device_bytes <= 12 << 20, "{streamer:?}");
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn the_paths_for_a_device_that_fails_its_checks_give_the_same_texels() {
+    let stream = crate::cuda::open(0).unwrap().default_stream();
+    for backend in [Cuda::sparse(&stream), Cuda::atlas(&stream)] {
+        let backend = backend.unwrap().on_the_safe_path();
+        formats_take_turns(backend.clone());
+        poison_is_never_sampled(0..1, || backend.clone());
+    }
 }

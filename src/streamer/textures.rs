@@ -2,15 +2,20 @@
 
 use std::sync::Arc;
 
-use super::config::{Needs, Shares};
-use super::state::{State, Texture};
-use super::{Streamer, TextureStats};
-use crate::backend::{Backend, Front, Table};
-use crate::error::require;
-use crate::residency::{Grain, MAX_LOAD_TILES};
+use super::Streamer;
+use crate::backend::{Backend, Front, Placement};
+use crate::engine::{ErrorLog, Texture};
+use crate::residency::{Description, Grain, MAX_LOAD_TILES, TailCost};
 use crate::source::{Pyramid, decompressed};
-use crate::texture::{Block, Hints, Layout, Region, Sampler, Slot, TextureDesc, TextureId};
-use crate::{Result, TileSource};
+use crate::texture::{
+    Block, Hints, Layout, Policy, Region, Sampler, Shape, TextureDesc, TextureId,
+};
+use crate::{Error, Result, TileSource};
+
+/// A tile that is made from more of the source than this has a load to itself.
+const SLOW_TILE_BYTES: u64 = 8 << 20;
+/// Nobody waits for a tail that is made from more than this, unless they have asked for the tail itself.
+const SLOW_TAIL_BYTES: u64 = 64 << 20;
 
 impl<B: Backend> Streamer<B> {
     /// Adds a texture. Nothing is read or allocated for it until it is sampled or requested.
@@ -33,35 +38,10 @@ impl<B: Backend> Streamer<B> {
         hints: Hints,
     ) -> Result<TextureId> {
         let hints = hints.over(self.hints)?;
-        let id = self.next_id()?;
-        self.install(id, Arc::new(source), sampler, hints)?;
-        self.free_ids.pop_front();
+        let id = self.ids.take()?;
+        self.install(id, Arc::new(source), sampler, hints)
+            .inspect_err(|_| self.ids.give_back(id))?;
         self.pin_if_small(id).map(|()| id).or_else(|error| self.remove(id).and(Err(error)))
-    }
-
-    pub(super) fn next_id(&self) -> Result<TextureId> {
-        let (reused, slots) = (self.free_ids.front().copied(), self.needs.slots);
-        require!(
-            reused.is_some() || slots < Slot::COUNT as usize,
-            "a streamer holds at most {} textures",
-            Slot::COUNT
-        );
-        Ok(reused.unwrap_or(TextureId::first(Slot(slots as u32))))
-    }
-
-    /// Makes room in the budget for a slot, and for arrays that take this much more.
-    pub(super) fn reserve(&mut self, id: TextureId, array_bytes: i64) -> Result<()> {
-        let needs = Needs {
-            slots: self.needs.slots.max(id.slot().index() + 1),
-            array_bytes: self.needs.array_bytes.saturating_add_signed(array_bytes),
-            ..self.needs
-        };
-        let shares = Shares::new(self.capabilities.costs, self.shares.budget, needs)?;
-        if shares != self.shares {
-            self.share_out(shares)?;
-        }
-        self.needs = needs;
-        Ok(())
     }
 
     /// Gives a texture another source, of any size or format. It keeps its id, sampler and hints,
@@ -69,9 +49,9 @@ impl<B: Backend> Streamer<B> {
     pub fn replace(&mut self, id: TextureId, source: impl TileSource + 'static) -> Result<()> {
         let (old, sampler) =
             self.shared.state.lock().texture(id).map(|old| (old.pyramid.clone(), old.sampler))?;
-        self.install(id, Arc::new(source), sampler, old.hints)?;
+        self.install(id, Arc::new(source), sampler, old.policy.hints)?;
         self.pin_if_small(id).or_else(|error| {
-            self.install(id, old.source().clone(), sampler, old.hints)?;
+            self.install(id, old.source().clone(), sampler, old.policy.hints)?;
             self.pin_if_small(id).and(Err(error))
         })
     }
@@ -83,62 +63,56 @@ impl<B: Backend> Streamer<B> {
         sampler: Sampler,
         hints: Hints,
     ) -> Result<()> {
-        let old = self
-            .shared
-            .state
-            .lock()
-            .texture(id)
-            .map(|old| (old.array_bytes, old.pyramid.turn.clone(), old.name.clone()));
-        let (replaced_bytes, turn, old_name) = old.unwrap_or_default();
-        let name = Some(source.metadata().name).filter(|name| !name.is_empty()).unwrap_or(old_name);
-        let why_plain = source
-            .info()
-            .why_not_compressed()
-            .or((!self.capabilities.holds_blocks).then_some("for the CPU"));
-        let is_rgb = source.info().desc().format.block().is_some_and(Block::is_rgb);
-        let source = why_plain.map_or(source.clone(), |why| decompressed(source, why));
-        self.next_serial += 1;
-        let mut pyramid = Pyramid::new(source, self.cache.clone(), self.next_serial, hints)?;
-        pyramid.turn = turn;
-        sampler.validate(&pyramid.desc())?;
-        if pyramid.desc().shape == crate::Shape::Volume && !self.capabilities.holds_volumes {
-            let name = self.capabilities.name;
-            return Err(crate::Error::Unsupported(format!(
-                "the {name} backend holds no volumes: use sparse or cpu"
-            )));
-        }
-        let crate::backend::Placement { tile, array_bytes, .. } =
-            self.front.measure(&pyramid.desc(), hints)?;
-        let (layout, slot) = (Layout::new(pyramid.desc(), tile)?, id.slot());
-        let grains =
-            (0..layout.desc.levels()).map(|level| grain(&pyramid, &layout, level)).collect();
-
-        self.reserve(id, array_bytes as i64 - replaced_bytes as i64)?;
-        tracing::debug!(%id, ?name, size = %layout.desc.extent, format = %layout.desc.format, "texture added");
-        let texture = Texture {
-            id,
-            name,
-            pyramid: pyramid.into(),
-            sampler,
-            is_rgb,
-            array_bytes,
-            array: None,
-            bound: None,
-            open_error: None,
-            tile_errors: Default::default(),
-            reported: Vec::new(),
+        let (replaced, replaced_bytes, replaced_name) = {
+            let state = self.shared.state.lock();
+            let old = state.texture(id).ok();
+            let bytes = old.map_or(0, |_| state.residency.array_bytes_of(id.slot()));
+            (old.map(|old| old.pyramid.clone()), bytes, old.map(|old| old.name.clone()))
         };
-        // Returned, so that a caller's source is dropped outside the locks.
+        let name = Some(source.metadata().name).filter(|name| !name.is_empty());
+        let name = name.or(replaced_name).unwrap_or_default();
+        let is_rgb = source.info().desc().format.block().is_some_and(Block::is_rgb);
+        let mut pyramid = self.pyramid_of(source, hints)?;
+        replaced.inspect(|replaced| pyramid.take_turns_with(replaced));
+        sampler.validate(&pyramid.desc())?;
+        let placement = self.front.measure(&pyramid.desc(), hints)?;
+        let description = describe(&pyramid, placement)?;
+
+        self.reserve(id, placement.array_bytes as i64 - replaced_bytes as i64)?;
+        let TextureDesc { extent, format, .. } = pyramid.desc();
+        tracing::debug!(%id, ?name, size = %extent, %format, "texture added");
+        let (pyramid, errors) = (pyramid.into(), ErrorLog::default());
+        let texture =
+            Texture { id, name, pyramid, sampler, is_rgb, array: None, binding: None, errors };
+        // It is returned, so that a caller's source is dropped outside the locks.
         let _replaced = self.shared.edit(|state| {
             let table = &mut self.shared.table.lock();
-            state.textures.resize_with(self.needs.slots, || None);
-            let replaced = vacate(state, slot, table);
-            state.textures[slot.index()] = Some(texture);
-            state.residency.add(slot, layout, hints, grains, array_bytes);
-            state.publish_record(slot, table);
+            let replaced = state.vacate(id.slot(), table);
+            state.textures.insert(id.slot(), texture);
+            state.residency.add(id.slot(), description, placement.array_bytes);
+            state.publish_record(id.slot(), table);
             Ok(replaced)
         })?;
         Ok(())
+    }
+
+    /// Adapts a source to what the backend can hold.
+    fn pyramid_of(&mut self, source: Arc<dyn TileSource>, hints: Hints) -> Result<Pyramid> {
+        let for_backend = (!self.capabilities.holds_blocks).then_some("for the CPU");
+        let source = match source.info().why_not_compressed().or(for_backend) {
+            Some(why) => decompressed(source, why),
+            None => source,
+        };
+        self.last_source.0 += 1;
+        let pyramid =
+            Pyramid::new(source, self.cache.clone(), self.last_source, Policy::new(hints))?;
+        if pyramid.desc().shape == Shape::Volume && !self.capabilities.holds_volumes {
+            let name = self.capabilities.name;
+            return Err(Error::Unsupported(format!(
+                "the {name} backend holds no volumes: use sparse or cpu"
+            )));
+        }
+        Ok(pyramid)
     }
 
     /// Removes a texture. Frames in flight still see it; later ones get transparent black.
@@ -146,13 +120,14 @@ impl<B: Backend> Streamer<B> {
         if let Some(members) = self.sets.remove(&id) {
             return self.remove_set(id, members);
         }
-        let removed = self.shared.edit(|state| {
+        let (array_bytes, _removed) = self.shared.edit(|state| {
             state.texture(id)?;
-            Ok(vacate(state, id.slot(), &mut self.shared.table.lock()))
+            let array_bytes = state.residency.array_bytes_of(id.slot());
+            Ok((array_bytes, state.vacate(id.slot(), &mut self.shared.table.lock())))
         })?;
         tracing::debug!(%id, "texture removed");
-        self.needs.array_bytes -= removed.map_or(0, |texture| texture.array_bytes);
-        self.free_ids.extend(id.successor());
+        self.needs.array_bytes -= array_bytes;
+        self.ids.give_back(id);
         Ok(())
     }
 
@@ -164,11 +139,11 @@ impl<B: Backend> Streamer<B> {
         self.shared.edit(|state| {
             let texture = state.texture_mut(id)?;
             sampler.validate(&texture.pyramid.desc())?;
-            let bound =
+            let binding =
                 texture.array.as_ref().map(|array| array.bind(&sampler)).transpose()?.flatten();
             texture.sampler = sampler;
-            state.is_edited = true;
-            state.rebind(id.slot(), bound, &mut self.shared.table.lock());
+            state.has_news_for_host = true;
+            state.rebind(id.slot(), binding, &mut self.shared.table.lock());
             Ok(())
         })
     }
@@ -179,12 +154,8 @@ impl<B: Backend> Streamer<B> {
     /// fallback colour until it has loaded again. Failed tiles there are tried again.
     pub fn invalidate(&mut self, id: TextureId, region: Region) -> Result<()> {
         self.shared.edit(|state| {
-            let texture = state.texture_mut(id)?;
-            texture.pyramid.desc().check_region(0, region)?;
-            texture.pyramid.invalidate(region);
-            texture.reported.clear();
-            state.residency.invalidate(id.slot(), region);
-            state.is_edited = true;
+            state.texture(id)?.pyramid.desc().check_region(0, region)?;
+            state.invalidate(id.slot(), region);
             Ok(())
         })
     }
@@ -208,12 +179,6 @@ impl<B: Backend> Streamer<B> {
         self.shared.state.lock().texture_mut(id).map(|texture| texture.name = name)
     }
 
-    /// One texture's statistics.
-    pub fn texture_stats(&self, id: TextureId) -> Result<TextureStats> {
-        let state = self.shared.state.lock();
-        Ok(state.stats_of(state.texture(id)?))
-    }
-
     /// The level and texels of each resident tile of a texture, and of each level of its tail.
     pub fn resident(&self, id: TextureId) -> Result<Vec<(u32, Region)>> {
         let state = self.shared.state.lock();
@@ -222,13 +187,16 @@ impl<B: Backend> Streamer<B> {
     }
 }
 
-fn vacate(state: &mut State, slot: Slot, table: &mut Table) -> Option<Texture> {
-    state.slot(slot)?;
-    state.is_edited = true;
-    state.residency.remove(slot);
-    state.apply(table);
-    table.set_record(slot, None);
-    state.textures[slot.index()].take()
+fn describe(pyramid: &Pyramid, placement: Placement) -> Result<Description> {
+    let layout = Layout::new(pyramid.desc(), placement.tile)?;
+    let levels = layout.desc.levels();
+    let tail_cost = match pyramid.footprint(levels - 1) {
+        _ if pyramid.is_direct(levels - 1) => TailCost::Read,
+        ..=SLOW_TAIL_BYTES => TailCost::Pass,
+        _ => TailCost::LongPass,
+    };
+    let grains = (0..levels).map(|level| grain(pyramid, &layout, level)).collect();
+    Ok(Description { layout, policy: pyramid.policy, class: placement.class, grains, tail_cost })
 }
 
 fn grain(pyramid: &Pyramid, layout: &Layout, level: u32) -> Grain {
@@ -239,6 +207,6 @@ fn grain(pyramid: &Pyramid, layout: &Layout, level: u32) -> Grain {
     Grain {
         column_bits: bits(cell.width),
         row_bits: bits(cell.height),
-        is_slow: pyramid.is_slow(level),
+        loads_singly: pyramid.footprint(level) > SLOW_TILE_BYTES.max(pyramid.footprint(0)),
     }
 }

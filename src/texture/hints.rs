@@ -89,9 +89,9 @@ const CONTRADICTIONS: [(Hints, Hints); 10] = {
 };
 
 impl Hints {
-    pub(crate) const SKIP_HOST_CACHE: Self =
+    pub(super) const SKIP_HOST_CACHE: Self =
         Self::SINGLE_USE.union(Self::WRITE_HEAVY).union(Self::DEVICE_ONLY);
-    pub(crate) const GIVE_BACK: Self = Self::DIRECT_ALLOCATION.union(Self::LOW_MEMORY);
+    pub(super) const GIVE_BACK: Self = Self::DIRECT_ALLOCATION.union(Self::LOW_MEMORY);
     pub(crate) const STAGING: Self =
         Self::PINNED_STAGING.union(Self::WRITE_COMBINED_STAGING).union(Self::MAPPED_STAGING);
     const FOR_STREAMERS: Self = Self::STAGING

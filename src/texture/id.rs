@@ -4,8 +4,8 @@ use std::fmt;
 
 /// A texture of one streamer. Kernels take it by value, as `miptail::TextureId`.
 ///
-/// It carries a generation, so the id of a removed texture never names a later one. In another
-/// streamer it can name any.
+/// It carries a generation, so the id of a removed texture never names a later one. While the
+/// texture exists, no other streamer in the process has one with the same id.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, bytemuck::Pod, bytemuck::Zeroable,
 )]
@@ -25,14 +25,12 @@ impl Slot {
 }
 
 impl TextureId {
-    /// Generations start at 1, so that zeroed memory names no texture.
-    pub(crate) const fn first(slot: Slot) -> Self {
-        Self(Slot::COUNT + slot.0)
-    }
+    /// How many generations a slot has. They start at 1, so that zeroed memory names no texture.
+    pub(crate) const GENERATIONS: u32 = u32::MAX / Slot::COUNT;
 
-    /// The next id in the same slot, unless the generations have run out.
-    pub(crate) fn successor(self) -> Option<Self> {
-        self.0.checked_add(Slot::COUNT).map(Self)
+    /// The generation is taken modulo their number.
+    pub(crate) const fn new(slot: Slot, generation: u64) -> Self {
+        Self((1 + (generation % Self::GENERATIONS as u64) as u32) * Slot::COUNT + slot.0)
     }
 
     pub(crate) const fn slot(self) -> Slot {

@@ -9,8 +9,11 @@ mod hints;
 mod id;
 mod layout;
 mod lookup;
+mod policy;
 mod sampler;
+mod slots;
 pub(crate) mod srgb;
+mod urgency;
 mod viewport;
 
 pub use block::Block;
@@ -28,6 +31,9 @@ pub(crate) use layout::{
 };
 pub(crate) use lookup::Detail;
 pub use lookup::{Lookup, Sample};
+pub(crate) use policy::{Allocation, Batching, Caching, EvictionOrder, MemoryPolicy, Policy};
 pub use sampler::{Address, Filter, Sampler};
+pub(crate) use slots::Slots;
+pub(crate) use urgency::Urgency;
 pub(crate) use viewport::Raster;
 pub use viewport::Viewport;

@@ -244,7 +244,7 @@ pub fn low_latency_jumps_the_queue_and_high_bandwidth_fills_its_batches<B: Rig>(
         assert_eq!(gate.reads.lock().iter().map(|read| read.1.width).max(), Some(width), "{hints}");
     }
     for hints in [NONE, Hints::LOW_LATENCY] {
-        // One worker is stuck in a long queue when the frame asks for a tile of another texture.
+        // The one worker has many textures' requests before it when a frame misses a tile of another.
         let mut streamer = Streamer::new(B::backend(), config(64).workers(1)).unwrap();
         let (slow, gate) = gated(square(4096, 0));
         let held = gate.clone();
@@ -252,10 +252,12 @@ pub fn low_latency_jumps_the_queue_and_high_bandwidth_fills_its_batches<B: Rig>(
             held.reads.lock().push((100 + level, region));
             Ok(())
         });
-        let (slow, quick) =
-            (add::<B>(&mut streamer, slow, NONE), add::<B>(&mut streamer, quick, hints));
+        let (slow, quick) = (Arc::new(slow), add::<B>(&mut streamer, quick, hints));
         check(&mut streamer, quick, square(4096, 0), Region::new(0, 0, 1, 1));
-        streamer.request(slow, 0, Region::new(0, 0, 4096, 1024)).unwrap();
+        let others: Vec<_> = (0..16).map(|_| add::<B>(&mut streamer, slow.clone(), NONE)).collect();
+        for other in others {
+            streamer.request(other, 0, Region::new(0, 0, 2048, 256)).unwrap();
+        }
         while gate.reads.lock().iter().all(|read| read.0 >= 100) {
             std::thread::yield_now();
         }

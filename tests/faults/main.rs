@@ -2,9 +2,14 @@
 //! states each outcome.
 
 mod baking;
+mod errors;
 mod events;
 mod files;
+mod levels;
+mod progress;
+mod scripted;
 mod sources;
+mod tickets;
 
 use std::time::Duration;
 

@@ -21,7 +21,7 @@ use crate::backend::{
 use crate::cuda::{Context, PoolMemory, TileMemory};
 use crate::texture::{
     BLOCK_BYTES, BLOCK_PAGES, Block, Channels, ColorSpace, Encoding, Feedback, Format, Hints,
-    Layout, PageClass, Piece, Region, Run, Shape, Slab, Tail, TextureDesc,
+    Layout, PageClass, Piece, Policy, Region, Run, Shape, Slab, Tail, TextureDesc,
 };
 use crate::{Error, Result};
 
@@ -64,8 +64,7 @@ impl Atlas {
             let why = "this device needs to know a page's format before it allocates the page";
             refuse(hints & Hints::POOLED_ALLOCATION, why)?;
         }
-        let bounce =
-            if hints.contains(Hints::PINNED_STAGING) { PageWriter::BOUNCE_BYTES } else { 0 };
+        let bounce = if Policy::new(hints).copies_staging { PageWriter::BOUNCE_BYTES } else { 0 };
         let fixed = tables.fixed + (COLUMNS * max_slabs(context)? * ENTRY_BYTES + bounce) as u64;
         Ok(Capabilities {
             name: "atlas",
@@ -257,7 +256,7 @@ impl Store for AtlasStore {
         let tail = Tail { first_level, pages: 1, per_layer: desc.shape == Shape::Layered };
         let array = AtlasArray {
             layout: Layout { tail: Some(tail), ..*layout },
-            is_read_in_place: !hints.contains(Hints::PINNED_STAGING),
+            is_read_in_place: !Policy::new(hints).copies_staging,
         };
         Ok((Arc::new(array), tail))
     }

@@ -43,7 +43,7 @@ use super::{
     Setup, Store,
 };
 use crate::cuda::{Context, Event, HostStream, Stream};
-use crate::texture::{Hints, PAGE_BYTES, STAGING_BYTES, TextureDesc};
+use crate::texture::{Hints, MemoryPolicy, PAGE_BYTES, STAGING_BYTES, TextureDesc};
 use crate::{Error, Result};
 
 /// A backend on a CUDA device, in the host application's own context.
@@ -151,7 +151,7 @@ impl Connect for Cuda {
         let report_capacity = wanted.min(1 << (setup.staging_budget / 64).ilog2()) as usize;
         let buffers =
             (setup.staging_budget - ReportRing::bytes(report_capacity)) as usize / STAGING_BYTES;
-        let is_write_combined = setup.hints.contains(Hints::WRITE_COMBINED_STAGING);
+        let is_write_combined = MemoryPolicy::new(setup.hints).is_write_combined;
         let (buffers, staging) =
             PinnedMemory::new(context, buffers * STAGING_BYTES, is_write_combined)?
                 .split(STAGING_BYTES);

@@ -40,9 +40,12 @@ impl Choice {
         match on_gpu {
             Some(Ok((streamer, id))) => job.run(streamer, id),
             Some(Err(error)) if self != Self::Auto => Err(error.into()),
-            _ => {
+            passed_over => {
                 let mut streamer = Streamer::new(Cpu::new(), config())?;
                 let id = job.add(&mut streamer)?;
+                if let Some(Err(reason)) = passed_over {
+                    eprintln!("using the CPU: {reason}");
+                }
                 job.run(streamer, id)
             }
         }

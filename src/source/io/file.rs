@@ -10,7 +10,8 @@ use std::time::SystemTime;
 use parking_lot::Mutex;
 
 use super::ByteSource;
-use crate::{Error, Hints, Result};
+use crate::texture::{Hints, Policy};
+use crate::{Error, Result};
 
 /// Reads that pass the cache must start and end on a multiple of this, in the file and in memory.
 const SECTOR: usize = 4096;
@@ -101,7 +102,7 @@ impl ByteSource for LazyFile {
 
     fn advise(&self, hints: Hints) {
         // Never back: a read in progress may have the handle, and not know to align itself.
-        if hints.contains(Hints::UNCACHED_READS) && !self.is_uncached.swap(true, Relaxed) {
+        if Policy::new(hints).reads_uncached && !self.is_uncached.swap(true, Relaxed) {
             self.release();
         }
     }

@@ -7,53 +7,57 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use lru::LruCache;
-use parking_lot::{Condvar, Mutex};
-use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::planes::{LARGE_BYTES, Plane};
+use super::shelves::{ENTRY_BYTES, Shelves};
 use super::spill::{Spill, Spilled};
+use super::{SourceId, Watch};
+use crate::source::zeroed;
 use crate::texture::{Format, Region};
 use crate::{Error, Result};
 
-/// Roughly what the bookkeeping of one tile takes.
-const ENTRY_BYTES: u64 = 192;
-pub(super) const LARGE_BYTES: u64 = 4 << 20;
-/// How long a tile's first and second failures stand: just under the waits between a load's attempts.
-/// The third stands for good.
+/// How long a tile's first and second failures are shared: just under the waits between a load's attempts.
+/// The third stands until the tile is invalidated, unless it is transient.
 const FAILURE_LIFE: [Duration; 2] = [Duration::from_millis(8), Duration::from_millis(80)];
-
-struct Failure {
-    error: Error,
-    count: usize,
-    at: Instant,
-}
-
-/// A level that tiles can be had from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Plane {
-    /// By its index in the source.
-    Stored(u32),
-    /// By its level number.
-    Made(u32),
-}
+/// A source's failures are forgotten when it has this many.
+const MOST_FAILURES: usize = 4096;
+/// A thread that waits for another checks this often whether either has been given up.
+const RECHECK: Duration = Duration::from_millis(50);
+/// A decoder that is slower than this, in bytes a second, is taken to have stalled.
+const SLOWEST_DECODER: f64 = 10e6;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Key {
-    pub owner: u64,
+    pub owner: SourceId,
     pub plane: Plane,
     pub region: Region,
     /// Its texture is too large to be let in among the others.
     pub is_apart: bool,
 }
 
+/// The bytes of a tile, and of each of the bands in which it is written.
+#[derive(Clone, Copy)]
+pub(super) struct Sizes {
+    pub tile: u64,
+    pub band: u64,
+}
+
 #[derive(Clone)]
-pub(super) enum Texels {
+pub(crate) enum Texels {
     Memory(Arc<Vec<u8>>),
     Spilled(Arc<Spilled>),
 }
 
 impl Texels {
-    pub fn blit(&self, format: Format, from: Region, to: Region, dst: &mut [u8]) -> Result<()> {
+    pub(super) fn blit(
+        &self,
+        format: Format,
+        from: Region,
+        to: Region,
+        dst: &mut [u8],
+    ) -> Result<()> {
         match self {
             Self::Memory(texels) => format.blit(from, texels, to, dst),
             Self::Spilled(spilled) => spilled.blit(
@@ -67,61 +71,57 @@ impl Texels {
     }
 }
 
-/// Stored tiles have one shelf and each made level another. The fullest gives way first, so that
-/// a pass over a fine level cannot flush the coarse tiles, which cost far more to make again.
-/// Stored tiles that are kept apart have one too, which gives way first once it has a quarter.
-struct Shelf {
-    tiles: LruCache<Key, Arc<Vec<u8>>, FxBuildHasher>,
-    bytes: u64,
+struct Failure {
+    error: Error,
+    attempts: usize,
+    at: Instant,
 }
 
+impl Failure {
+    fn still_stands(&self) -> bool {
+        match FAILURE_LIFE.get(self.attempts - 1) {
+            Some(&life) => self.at.elapsed() < life,
+            None => !self.error.is_transient() || self.at.elapsed() < FAILURE_LIFE[1],
+        }
+    }
+}
+
+/// A thread's claim to make a tile.
+struct Maker {
+    watch: Arc<Watch>,
+    /// The tile has been invalidated since, so the result must not be kept.
+    is_stale: bool,
+}
+
+/// What is known of one source's tiles, apart from those on the shelves.
 #[derive(Default)]
-struct State {
-    shelves: Vec<Shelf>,
+struct Owned {
     spilled: FxHashMap<Key, Arc<Spilled>>,
-    /// Tiles being made, and whether the result will still be worth keeping.
-    making: FxHashMap<Key, bool>,
+    makers: FxHashMap<Key, Maker>,
     failures: FxHashMap<Key, Failure>,
     /// Large tiles that have been in memory.
     made_before: FxHashSet<Key>,
 }
 
+#[derive(Default)]
+struct State {
+    shelves: Shelves,
+    owners: FxHashMap<SourceId, Owned>,
+    spill: Option<Arc<Spill>>,
+    /// A tile that is too large for the cache is being decoded, and should be done by this time.
+    /// Others wait for it, so that only one such tile is in memory.
+    oversized_until: Option<Instant>,
+}
+
 impl State {
-    fn shelf(&mut self, key: &Key) -> &mut Shelf {
-        let index = if let Plane::Made(level) = key.plane {
-            level as usize + 1
-        } else {
-            usize::from(key.is_apart)
-        };
-        while self.shelves.len() <= index {
-            self.shelves
-                .push(Shelf { tiles: LruCache::unbounded_with_hasher(FxBuildHasher), bytes: 0 });
-        }
-        &mut self.shelves[index]
-    }
-
-    fn bytes(&self) -> u64 {
-        self.shelves.iter().map(|shelf| shelf.bytes).sum()
-    }
-
     fn find(&mut self, key: &Key) -> Option<Texels> {
-        let memory = self.shelf(key).tiles.get(key).cloned().map(Texels::Memory);
-        memory.or_else(|| self.spilled.get(key).cloned().map(Texels::Spilled))
+        let spilled =
+            || Some(Texels::Spilled(self.owners.get(&key.owner)?.spilled.get(key)?.clone()));
+        self.shelves.get(key).map(Texels::Memory).or_else(spilled)
     }
 
-    /// Evicts down to `limit`, and returns the last buffer that nobody else is reading.
-    fn trim(&mut self, limit: u64) -> Option<Vec<u8>> {
-        let mut spare = None;
-        while self.bytes() > limit {
-            let rank = |&(index, ref shelf): &(usize, &mut Shelf)| {
-                (index == 1 && shelf.bytes > limit / 4, shelf.bytes)
-            };
-            let (_, shelf) = self.shelves.iter_mut().enumerate().max_by_key(rank)?;
-            let (_, texels) = shelf.tiles.pop_lru()?;
-            shelf.bytes -= texels.len() as u64 + ENTRY_BYTES;
-            spare = Arc::into_inner(texels).or(spare);
-        }
-        spare
+    fn owned(&mut self, key: &Key) -> &mut Owned {
+        self.owners.entry(key.owner).or_default()
     }
 }
 
@@ -129,8 +129,6 @@ pub(crate) struct TileCache {
     budget: u64,
     state: Mutex<State>,
     made: Condvar,
-    /// Held while a large tile is decoded, so that only one at a time is in memory.
-    spill: Mutex<Option<Arc<Spill>>>,
 }
 
 impl TileCache {
@@ -138,114 +136,182 @@ impl TileCache {
     pub const MIN_BUDGET: u64 = 16 << 20;
 
     pub fn new(budget: u64) -> Self {
-        Self { budget, state: Mutex::default(), made: Condvar::new(), spill: Mutex::default() }
+        Self { budget, state: Mutex::default(), made: Condvar::new() }
     }
 
     pub fn bytes(&self) -> u64 {
-        self.state.lock().bytes()
+        self.state.lock().shelves.bytes()
     }
 
     pub(super) fn find(&self, key: &Key) -> Option<Texels> {
         self.state.lock().find(key)
     }
 
-    /// The cached tile, or else the one that `make` writes, `step` bytes at a time and in order.
-    /// `make` must not unwind.
+    /// Returns the cached tile, or else the one that `make` writes, band by band and in order. `make`
+    /// returns whether the tile is fit to be kept, and must not unwind.
     pub(super) fn get_or_make(
         &self,
         key: Key,
-        (bytes, step): (u64, u64),
-        is_cancelled: impl Fn() -> bool,
-        mut make: impl FnMut(&mut [u8]) -> Result<()>,
+        sizes: Sizes,
+        watch: &Arc<Watch>,
+        mut make: impl FnMut(&mut [u8]) -> Result<bool>,
     ) -> Result<Texels> {
         let mut state = self.state.lock();
-        loop {
-            if let Some(texels) = state.find(&key) {
-                return Ok(texels);
-            }
-            if let Some(Failure { error, count, at }) = state.failures.get(&key)
-                && FAILURE_LIFE.get(count - 1).is_none_or(|&life| at.elapsed() < life)
-            {
-                return Err(error.clone());
-            }
-            if !state.making.contains_key(&key) {
-                break;
-            }
-            self.made.wait(&mut state);
+        if let Some(texels) = self.wait_for_others(&mut state, &key, watch)? {
+            return Ok(texels);
         }
-        state.making.insert(key, true);
-        let is_large = bytes > self.budget / 4 || state.made_before.contains(&key);
-        // Reusing a buffer spares the page faults of a new one, which cost as much as decoding.
-        let spare = if is_large { None } else { state.trim(self.budget - bytes - ENTRY_BYTES) };
-        drop(state);
-        let result = if is_large {
-            self.make_spilled(bytes, step, make)
-        } else {
-            let spare = spare.filter(|spare| spare.len() as u64 == bytes);
-            spare.map_or_else(|| crate::source::zeroed(bytes), Ok).and_then(|mut texels| {
-                texels.chunks_mut(step as usize).try_for_each(&mut make)?;
-                Ok(Texels::Memory(texels.into()))
-            })
+        let owned = state.owned(&key);
+        owned.makers.insert(key, Maker { watch: watch.clone(), is_stale: false });
+        let must_spill = sizes.tile > self.budget / 4 || owned.made_before.contains(&key);
+
+        let mut is_fit = true;
+        let make = |band: &mut [u8]| make(band).map(|fit| is_fit &= fit);
+        let result = match must_spill {
+            true => self.make_spilled(&mut state, sizes, watch, make),
+            false => self.make_in_memory(&mut state, sizes, make),
         };
-        let mut state = self.state.lock();
-        match (state.making.remove(&key), &result) {
-            (Some(true), Ok(Texels::Memory(texels))) => {
-                state.trim(self.budget - bytes - ENTRY_BYTES);
-                let shelf = state.shelf(&key);
-                shelf.tiles.put(key, texels.clone());
-                shelf.bytes += bytes + ENTRY_BYTES;
-                state.made_before.extend((bytes > LARGE_BYTES).then_some(key));
-                state.failures.remove(&key);
+
+        let makers = &mut state.owned(&key).makers;
+        let is_own = makers.get(&key).is_some_and(|maker| Arc::ptr_eq(&maker.watch, watch));
+        if is_own && makers.remove(&key).is_some_and(|maker| !maker.is_stale) {
+            match &result {
+                Ok(texels) if is_fit => self.keep(&mut state, key, texels),
+                Err(error) if !watch.is_cancelled() => note_failure(state.owned(&key), key, error),
+                _ => {}
             }
-            (Some(true), Err(error))
-                if matches!(key.plane, Plane::Stored(_)) && !is_cancelled() =>
-            {
-                let count = state.failures.get(&key).map_or(1, |failure| failure.count + 1);
-                state
-                    .failures
-                    .insert(key, Failure { error: error.clone(), count, at: Instant::now() });
-            }
-            (Some(true), Ok(Texels::Spilled(spilled))) => {
-                state.spilled.insert(key, spilled.clone());
-            }
-            _ => {}
         }
         self.made.notify_all();
         result
     }
 
-    fn make_spilled(
+    /// Returns the tile or its failure if another thread has got there first, or `None` if it is the
+    /// caller's to make.
+    fn wait_for_others(
         &self,
-        bytes: u64,
-        step: u64,
-        mut make: impl FnMut(&mut [u8]) -> Result<()>,
-    ) -> Result<Texels> {
-        let mut spill = self.spill.lock();
-        let spill = match &mut *spill {
-            Some(spill) => spill,
-            none => none.insert(Spill::new()?),
-        };
-        let (mut texels, spilled) = (crate::source::zeroed(step)?, spill.reserve(bytes));
-        for offset in (0..bytes).step_by(step as usize) {
-            let part = &mut texels[..step.min(bytes - offset) as usize];
-            make(part)?;
-            spilled.write(offset, part)?;
+        state: &mut MutexGuard<State>,
+        key: &Key,
+        watch: &Watch,
+    ) -> Result<Option<Texels>> {
+        loop {
+            if let Some(texels) = state.find(key) {
+                return Ok(Some(texels));
+            }
+            let Owned { failures, makers, .. } = state.owned(key);
+            if let Some(failure) = failures.get(key).filter(|failure| failure.still_stands()) {
+                return Err(failure.error.clone());
+            }
+            if makers.get(key).is_none_or(|maker| maker.watch.is_abandoned()) {
+                return Ok(None);
+            }
+            self.pause(state, watch)?;
         }
-        Ok(Texels::Spilled(spilled.into()))
     }
 
-    /// Drops the tiles that are `stale`, and those among the ones being made.
-    pub(super) fn forget(&self, stale: impl Fn(&Key) -> bool) {
-        let mut state = self.state.lock();
-        for shelf in &mut state.shelves {
-            let keys: Vec<_> = shelf.tiles.iter().map(|(key, _)| *key).filter(&stale).collect();
-            for texels in keys.iter().filter_map(|key| shelf.tiles.pop(key)) {
-                shelf.bytes -= texels.len() as u64 + ENTRY_BYTES;
+    fn pause(&self, state: &mut MutexGuard<State>, watch: &Watch) -> Result<()> {
+        watch.check()?;
+        let started = Instant::now();
+        self.made.wait_for(state, RECHECK);
+        watch.note_queued(started.elapsed());
+        Ok(())
+    }
+
+    fn make_in_memory(
+        &self,
+        state: &mut MutexGuard<State>,
+        sizes: Sizes,
+        make: impl FnMut(&mut [u8]) -> Result<()>,
+    ) -> Result<Texels> {
+        // Reusing a buffer spares the page faults of a new one, which cost as much as decoding.
+        let spare = state.shelves.trim(self.budget - sizes.tile - ENTRY_BYTES);
+        MutexGuard::unlocked(state, || {
+            let spare = spare.filter(|spare| spare.len() as u64 == sizes.tile);
+            let mut texels = spare.map_or_else(|| zeroed(sizes.tile), Ok)?;
+            texels.chunks_mut(sizes.band as usize).try_for_each(make)?;
+            Ok(Texels::Memory(texels.into()))
+        })
+    }
+
+    fn make_spilled(
+        &self,
+        state: &mut MutexGuard<State>,
+        sizes: Sizes,
+        watch: &Watch,
+        mut make: impl FnMut(&mut [u8]) -> Result<()>,
+    ) -> Result<Texels> {
+        let spill = match &state.spill {
+            Some(spill) => spill.clone(),
+            None => state.spill.insert(Spill::new()?).clone(),
+        };
+        let mut own_turn = None;
+        if sizes.band > LARGE_BYTES {
+            while state.oversized_until.is_some_and(|until| Instant::now() < until) {
+                self.pause(state, watch)?;
+                watch.note_progress();
+            }
+            let allowed = Duration::from_secs_f64(sizes.tile as f64 / SLOWEST_DECODER);
+            own_turn = Some(Instant::now() + allowed);
+            state.oversized_until = own_turn;
+        }
+        let result = MutexGuard::unlocked(state, || {
+            let (mut texels, spilled) = (zeroed(sizes.band)?, spill.reserve(sizes.tile));
+            for offset in (0..sizes.tile).step_by(sizes.band as usize) {
+                let band = &mut texels[..sizes.band.min(sizes.tile - offset) as usize];
+                make(band)?;
+                spilled.write(offset, band)?;
+            }
+            Ok(Texels::Spilled(spilled.into()))
+        });
+        state.oversized_until.take_if(|until| Some(*until) == own_turn);
+        result
+    }
+
+    fn keep(&self, state: &mut State, key: Key, texels: &Texels) {
+        let owned = state.owned(&key);
+        owned.failures.remove(&key);
+        match texels {
+            Texels::Spilled(spilled) => drop(owned.spilled.insert(key, spilled.clone())),
+            Texels::Memory(texels) => {
+                let bytes = texels.len() as u64;
+                owned.made_before.extend((bytes > LARGE_BYTES).then_some(key));
+                state.shelves.trim(self.budget - bytes - ENTRY_BYTES);
+                state.shelves.insert(key, texels.clone());
             }
         }
-        state.spilled.retain(|key, _| !stale(key));
-        state.failures.retain(|key, _| !stale(key));
-        state.made_before.retain(|key| !stale(key));
-        state.making.iter_mut().for_each(|(key, keep)| *keep &= !stale(key));
     }
+
+    /// Drops one source's stale tiles, and sees that those which are being made will not be kept.
+    pub(super) fn forget(&self, owner: SourceId, is_stale: impl Fn(&Key) -> bool) {
+        let mut state = self.state.lock();
+        state.shelves.forget(owner, &is_stale);
+        let Some(owned) = state.owners.get_mut(&owner) else { return };
+        owned.spilled.retain(|key, _| !is_stale(key));
+        owned.failures.retain(|key, _| !is_stale(key));
+        owned.made_before.retain(|key| !is_stale(key));
+        owned.makers.iter_mut().for_each(|(key, maker)| maker.is_stale |= is_stale(key));
+    }
+
+    /// Lets one source's failed tiles be read again.
+    pub(super) fn forget_failures(&self, owner: SourceId) {
+        if let Some(owned) = self.state.lock().owners.get_mut(&owner) {
+            owned.failures.clear();
+        }
+    }
+
+    pub(super) fn remove_owner(&self, owner: SourceId) {
+        let mut state = self.state.lock();
+        state.shelves.forget(owner, |_| true);
+        state.owners.remove(&owner);
+    }
+}
+
+/// A made tile's failure is that of a stored one, so only stored tiles' are shared.
+fn note_failure(Owned { failures, .. }: &mut Owned, key: Key, error: &Error) {
+    if matches!(key.plane, Plane::Made(_)) {
+        return;
+    }
+    if failures.len() >= MOST_FAILURES {
+        failures.clear();
+    }
+    let attempts = failures.get(&key).map_or(1, |failure| failure.attempts + 1);
+    failures.insert(key, Failure { error: error.clone(), attempts, at: Instant::now() });
 }

@@ -1,287 +1,312 @@
 //! The adapter between a source and the engine: any region of any level of the full chain.
 //!
 //! It cuts regions out of the source's own tiles, and makes each level that the source lacks from
-//! the nearest one, tile by tile, through the cache.
+//! the nearest one, tile by tile, through the cache. Any read works by itself, however long it takes.
+//! To keep reads short, the engine first runs a [`Pass`] that makes what they need.
 
 mod cache;
+mod guarded;
+mod pass;
+mod planes;
+mod reading;
 pub(crate) mod resample;
+mod shelves;
 mod spill;
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-
-use parking_lot::FairMutex;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 pub(crate) use cache::TileCache;
-use cache::{Key, LARGE_BYTES, Plane};
+use cache::{Key, Texels};
+use guarded::Guarded;
+pub(crate) use pass::{Pass, StepId};
+use planes::{Plane, Planes};
+pub(crate) use reading::{Inputs, Part, Reading, Watch};
 use resample::{Patch, resample};
 
-use super::{Prefetched, SourceInfo, TileSource, zeroed};
-use crate::texture::{Extent, Hints, Layout, Region, TextureDesc};
+use super::{TileSource, zeroed};
+use crate::texture::{Caching, EvictionOrder, Extent, Layout, Policy, Region, TextureDesc};
 use crate::{Error, Result};
 
-/// A load that must read more than this to make its tile can take a long time.
-const SLOW_BYTES: u64 = 8 << 20;
+/// Tells one pyramid from all others that a streamer has had, even in the same slot.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct SourceId(pub u64);
 
-pub(crate) struct Pyramid {
-    source: Arc<dyn TileSource>,
-    info: SourceInfo,
-    cache: Arc<TileCache>,
-    /// Tells this pyramid's tiles from others in the cache.
-    pub serial: u64,
-    pub hints: Hints,
-    /// Held across calls of a source that takes one at a time. Its successor in the texture shares it.
-    pub turn: Arc<FairMutex<()>>,
-    has_cached: AtomicBool,
+/// Regions that do not overlap, each with the buffer that it is read into.
+type Targets<'a, 'b> = &'a mut [(Region, &'b mut [u8])];
+
+/// Who a plane is being read for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Purpose {
+    /// For the caller, who may expect to need the same stored tiles again.
+    Caller { keeps_all: bool },
+    /// To make a coarser level from.
+    Basis,
 }
 
-/// What one caller brings to its reads.
-pub(crate) struct Reading<'a> {
-    pub cancelled: &'a AtomicBool,
-    /// Whether to cache even the stored tiles that this read uses up.
-    pub keep: bool,
-    pub scratch: &'a mut Vec<u8>,
+pub(crate) struct Pyramid {
+    pub id: SourceId,
+    pub policy: Policy,
+    source: Guarded,
+    planes: Planes,
+    cache: Arc<TileCache>,
+    invalidations: AtomicU64,
 }
 
 impl Pyramid {
     pub fn new(
         source: Arc<dyn TileSource>,
         cache: Arc<TileCache>,
-        serial: u64,
-        hints: Hints,
+        id: SourceId,
+        policy: Policy,
     ) -> Result<Self> {
         let mut info = source.info();
         info.validate()?;
-        source.advise(hints);
-        if hints.intersects(Hints::HOST_ONLY | Hints::REUSABLE) {
+        source.advise(policy.hints);
+        if policy.caching == Caching::Always {
             // Only tiles can be cached.
             let tile = Layout::square_tile(&info.desc);
             info.levels.iter_mut().for_each(|level| level.tile = level.tile.or(Some(tile)));
         }
-        Ok(Self {
-            source,
-            info,
-            cache,
-            serial,
-            hints,
-            turn: Arc::default(),
-            has_cached: false.into(),
-        })
+        let (source, planes) = (Guarded::new(source, policy.is_serial), Planes::new(info));
+        Ok(Self { id, policy, source, planes, cache, invalidations: 0.into() })
     }
 
     pub fn desc(&self) -> TextureDesc {
-        self.info.desc
+        self.planes.info.desc
     }
 
     pub fn source(&self) -> &Arc<dyn TileSource> {
-        &self.source
+        self.source.source()
+    }
+
+    /// If both take one call at a time, has this source take turns with the one that it replaces.
+    pub fn take_turns_with(&mut self, replaced: &Self) {
+        self.source.turn.clone_from(&replaced.source.turn);
     }
 
     /// Has the source close what it holds open.
     pub fn release(&self) {
-        // A worker must outlive a caller's source that panics here too.
-        let _ = self.call(|| {
-            self.source.release();
-            Ok(())
-        });
+        self.source.release();
     }
 
-    fn call<T>(&self, call: impl FnOnce() -> Result<T>) -> Result<T> {
-        let _turn = self.hints.contains(Hints::SINGLE_THREADED).then(|| self.turn.lock());
-        catch_unwind(AssertUnwindSafe(call))
-            .unwrap_or_else(|_| Err(Error::other("the source panicked")))
-    }
-
-    /// For a caller that goes through level 0 from top to bottom, which needs no pass of its own.
+    /// Says that the caller will go through level 0 from top to bottom, so that a source which must be
+    /// read so need not be cached whole. Returns whether it is such a source.
     pub fn will_read_in_order(&mut self) -> bool {
-        std::mem::take(&mut self.info.levels[0].is_in_order)
+        std::mem::take(&mut self.planes.info.levels[0].is_in_order)
     }
 
-    /// The unit in which a level is decoded or made, if it has one.
+    /// The unit in which a level is best read, if it has one.
     pub fn unit(&self, level: u32) -> Option<Extent> {
-        self.tile(self.plane(level))
-    }
-
-    /// Whether a tile of this level can take a pass over much of the source.
-    pub fn is_slow(&self, level: u32) -> bool {
-        let mut plane = self.plane(level);
-        let extent = self.extent(plane);
-        let mut region =
-            Region::of_tile([0; 3], self.tile(plane).unwrap_or(Extent::new(1, 1)), extent);
-        while let Plane::Made(level) = plane {
-            let finer = self.basis(level);
-            region = region.rescale(self.extent(plane), self.extent(finer));
-            plane = finer;
+        match self.planes.plane(level) {
+            Plane::Made(_) => Some(Layout::square_tile(&self.desc())),
+            stored => self.planes.tile(stored),
         }
-        let unit = self
-            .tile(plane)
-            .map_or(region, |tile| Region::of_tile([0; 3], tile, self.extent(plane)));
-        self.bytes(region).max(self.bytes(unit)) > SLOW_BYTES
     }
 
-    /// Fills each buffer with its region of `level`. The regions must not overlap.
-    pub fn read(
-        &self,
-        level: u32,
-        parts: &mut [(Region, &mut [u8])],
-        reading: &mut Reading,
-    ) -> Result<()> {
+    /// Whether a read of this level is short even with nothing cached, so that it needs no [`Pass`].
+    pub fn is_direct(&self, level: u32) -> bool {
+        self.planes.is_direct(self.planes.plane(level))
+    }
+
+    /// How many bytes of the source one tile of a level can take to decode.
+    pub fn footprint(&self, level: u32) -> u64 {
+        self.planes.footprint(self.planes.plane(level))
+    }
+
+    /// Fills each buffer with its region of `level`.
+    pub fn read(&self, level: u32, targets: Targets, reading: &mut Reading) -> Result<()> {
         // Where the next level is made from this one, it is about to need the same tiles.
-        let is_basis = matches!(self.plane(level + 1), Plane::Made(_));
-        let keep =
-            reading.keep || is_basis || self.hints.intersects(Hints::REUSABLE | Hints::HOST_ONLY);
-        self.read_plane(self.plane(level), parts, keep, reading)
+        let keeps_all = reading.keeps_all
+            || self.planes.is_basis(level)
+            || self.policy.caching == Caching::Always;
+        self.read_plane(self.planes.plane(level), targets, Purpose::Caller { keeps_all }, reading)
     }
 
-    /// The same for level 0, when no other level will be asked for.
-    pub fn read_stored(
-        &self,
-        parts: &mut [(Region, &mut [u8])],
-        reading: &mut Reading,
-    ) -> Result<()> {
-        self.read_plane(Plane::Stored(0), parts, false, reading)
+    /// Reads a region of level 0, for a caller that will ask for no other level.
+    pub fn read_stored(&self, region: Region, out: &mut [u8]) -> Result<()> {
+        let (watch, scratch) = (&Arc::default(), &mut Vec::new());
+        let (purpose, reading) =
+            (Purpose::Caller { keeps_all: false }, &mut Reading::new(watch, scratch));
+        self.read_plane(Plane::Stored(0), &mut [(region, out)], purpose, reading)
+    }
+
+    /// Decodes or makes the tile of one step of a pass. `reading` must have the step's inputs.
+    pub fn run_step(&self, step: StepId, reading: &mut Reading) -> Result<Part> {
+        reading.may_patch = true;
+        match self.get_or_make(step.key, reading) {
+            Ok(texels) if reading.coverage.hole.is_none() => Ok(Part::Whole(texels)),
+            Ok(texels) => Ok(Part::Patched(texels, reading.coverage.clone())),
+            Err(error) if is_damage(step.key.plane, &error, reading) => Ok(Part::Unreadable(error)),
+            Err(error) => Err(error),
+        }
     }
 
     /// Forgets what was decoded or made from `region` of level 0.
     pub fn invalidate(&self, region: Region) {
-        self.cache.forget(|key| {
-            key.owner == self.serial
-                && !self
-                    .desc()
-                    .reach(region, self.extent(key.plane))
-                    .intersect(key.region)
-                    .is_empty()
+        // In this order, a tile that is being made either ignores its stale inputs or is not kept.
+        self.invalidations.fetch_add(1, SeqCst);
+        self.cache.forget(self.id, |key| {
+            let reach = self.desc().reach(region, self.planes.extent(key.plane));
+            !reach.intersect(key.region).is_empty()
         });
     }
 
-    fn plane(&self, level: u32) -> Plane {
-        let extent = self.desc().level_extent(level);
-        let stored = self.info.levels.iter().position(|stored| stored.extent == extent);
-        stored.map_or(Plane::Made(level), |index| Plane::Stored(index as u32))
+    /// Lets the stored tiles that have failed be read again.
+    pub fn forget_failures(&self) {
+        self.cache.forget_failures(self.id);
     }
 
-    /// What a missing level is made from: the smallest that has as much detail, give or take the
-    /// texel that rounding may have cost.
-    fn basis(&self, level: u32) -> Plane {
-        let wanted = self.desc().level_extent(level).axes();
-        let finer = self.plane(level - 1);
-        let suffices = |extent: Extent| (0..3).all(|i| extent.axes()[i] + 1 >= wanted[i]);
-        match self.info.levels.iter().rposition(|stored| suffices(stored.extent)) {
-            Some(index)
-                if self.info.levels[index].extent.texels() < self.extent(finer).texels() =>
-            {
-                Plane::Stored(index as u32)
-            }
-            _ => finer,
+    fn invalidations(&self) -> u64 {
+        self.invalidations.load(SeqCst)
+    }
+
+    fn key(&self, plane: Plane, region: Region) -> Key {
+        let is_apart = self.policy.eviction == EvictionOrder::Large;
+        Key { owner: self.id, plane, region, is_apart }
+    }
+
+    fn keys(&self, plane: Plane, region: Region) -> Vec<Key> {
+        self.planes.tiles_in(plane, region).map(|tile| self.key(plane, tile)).collect()
+    }
+
+    /// The tiles that must be at hand for a read to be short.
+    fn needs_of_read(&self, level: u32, region: Region) -> Vec<Key> {
+        if self.is_direct(level) { Vec::new() } else { self.keys(self.planes.plane(level), region) }
+    }
+
+    /// The tiles that must be at hand for a step to be short.
+    fn needs_of_step(&self, Key { plane, region, .. }: Key) -> Vec<Key> {
+        match self.planes.basis(plane, region).filter(|_| !self.planes.is_leaf(plane)) {
+            Some((basis @ Plane::Stored(_), _)) if !self.planes.is_large(basis) => Vec::new(),
+            Some((basis, needed)) => self.keys(basis, needed),
+            None => Vec::new(),
         }
-    }
-
-    fn extent(&self, plane: Plane) -> Extent {
-        match plane {
-            Plane::Stored(index) => self.info.levels[index as usize].extent,
-            Plane::Made(level) => self.desc().level_extent(level),
-        }
-    }
-
-    fn tile(&self, plane: Plane) -> Option<Extent> {
-        match plane {
-            Plane::Stored(_) if self.band(plane).is_some() => Some(self.extent(plane)),
-            Plane::Stored(index) => self.info.levels[index as usize].tile,
-            Plane::Made(_) => Some(Layout::square_tile(&self.info.desc)),
-        }
-    }
-
-    /// If a plane must be read in order, in bands of how many rows.
-    fn band(&self, plane: Plane) -> Option<u32> {
-        let Plane::Stored(index) = plane else { return None };
-        let level = self.info.levels[index as usize];
-        level.tile.filter(|_| level.is_in_order).map(|tile| tile.height)
-    }
-
-    fn bytes(&self, region: Region) -> u64 {
-        self.desc().format.bytes_for(region.extent())
     }
 
     fn read_plane(
         &self,
         plane: Plane,
-        parts: &mut [(Region, &mut [u8])],
-        keep: bool,
+        targets: Targets,
+        purpose: Purpose,
         reading: &mut Reading,
     ) -> Result<()> {
-        let Some(tile) = self.tile(plane) else {
-            return parts
-                .iter_mut()
-                .try_for_each(|(region, out)| self.produce(plane, *region, out, reading));
-        };
-        let mut indices: Vec<_> =
-            parts.iter().flat_map(|part| part.0.in_tiles(tile).positions()).collect();
-        indices.sort_unstable_by_key(|&[x, y, z]| [z, y, x]);
-        indices.dedup();
-        let (format, is_apart) = (self.desc().format, self.hints.contains(Hints::LARGE));
+        if self.planes.tile(plane).is_none() {
+            return targets.iter_mut().try_for_each(|(region, out)| {
+                self.produce(plane, *region, out, reading).or_else(|error| {
+                    out.fill(0);
+                    leave_hole(plane, purpose, error, reading)
+                })
+            });
+        }
+        let tiles = targets.iter().flat_map(|target| self.planes.tiles_in(plane, target.0));
+        let mut tiles: Vec<_> = tiles.collect();
+        tiles.sort_unstable_by_key(|tile| [tile.z, tile.y, tile.x]);
+        tiles.dedup();
+
         let mut missing = Vec::new();
-        for region in
-            indices.into_iter().map(|index| Region::of_tile(index, tile, self.extent(plane)))
-        {
-            match self.cache.find(&Key { owner: self.serial, plane, region, is_apart }) {
-                Some(texels) => parts
-                    .iter_mut()
-                    .try_for_each(|(to, out)| texels.blit(format, region, *to, out))?,
-                None => missing.push(region),
+        for tile in tiles {
+            match self.find(self.key(plane, tile), reading) {
+                Some(Ok(texels)) => self.copy(&texels, tile, targets)?,
+                Some(Err(error)) => leave_hole(plane, purpose, error, reading)?,
+                None => missing.push(tile),
             }
         }
-        let _prefetched = self.prefetch(plane, &missing);
-        for region in missing {
-            let used: u64 = parts.iter().map(|part| self.bytes(part.0.intersect(region))).sum();
-            let (bytes, band) = (self.bytes(region), self.band(plane));
-            // No hint has a whole picture, or a pass over one, repeated for each tile.
-            let may_keep = !self.hints.intersects(Hints::SKIP_HOST_CACHE) || bytes > LARGE_BYTES;
-            if may_keep && (keep || used < bytes)
-                || band.is_some()
-                || matches!(plane, Plane::Made(_))
-            {
-                self.has_cached.store(true, Relaxed);
-                let (key, cancelled) =
-                    (Key { owner: self.serial, plane, region, is_apart }, reading.cancelled);
-                let mut next =
-                    Region { height: band.unwrap_or(region.height).min(region.height), ..region };
-                let sizes = (bytes, self.bytes(next));
-                let texels = self.cache.get_or_make(
-                    key,
-                    sizes,
-                    || cancelled.load(Relaxed),
-                    |out| {
-                        let part = next.intersect(region);
-                        next.y += next.height;
-                        match plane {
-                            // A pass that has begun goes on, or every later load would start it again.
-                            Plane::Stored(index) if part.y > region.y => {
-                                self.call(|| self.source.read(index, part, out))
-                            }
-                            _ => self.produce(plane, part, out, reading),
-                        }
-                    },
-                )?;
-                parts.iter_mut().try_for_each(|(to, out)| texels.blit(format, region, *to, out))?;
-            } else if let Some((_, out)) = parts.iter_mut().find(|part| part.0 == region) {
-                self.produce(plane, region, out, reading)?;
-            } else {
-                let mut scratch = std::mem::take(reading.scratch);
-                scratch.resize(bytes as usize, 0);
-                self.produce(plane, region, &mut scratch, reading)?;
-                parts.iter_mut().for_each(|(to, out)| format.blit(region, &scratch, *to, out));
-                *reading.scratch = scratch;
+        let prefetched = match plane {
+            Plane::Stored(index) if missing.len() > 1 => self.source.prefetch(index, &missing),
+            _ => None,
+        };
+        let read = missing.into_iter().try_for_each(|tile| {
+            self.read_tile(self.key(plane, tile), targets, purpose, reading)
+                .or_else(|error| leave_hole(plane, purpose, error, reading))
+        });
+        read.and(prefetched.map_or(Ok(()), |prefetched| self.source.drop_prefetched(prefetched)))
+    }
+
+    /// Looks for a tile among the read's inputs, and then in the cache.
+    fn find(&self, key: Key, reading: &mut Reading) -> Option<Result<Texels>> {
+        let Reading { inputs, coverage, .. } = reading;
+        let given = inputs.parts.get(&key).filter(|_| inputs.invalidations == self.invalidations());
+        let texels = match given {
+            Some(Part::Unreadable(error)) => return Some(Err(error.clone())),
+            Some(Part::Patched(texels, own)) => {
+                coverage.merge(own);
+                return Some(Ok(texels.clone()));
             }
+            Some(Part::Whole(texels)) => texels.clone(),
+            None => self.cache.find(&key)?,
+        };
+        coverage.has_texels = true;
+        Some(Ok(texels))
+    }
+
+    fn copy(&self, texels: &Texels, tile: Region, targets: Targets) -> Result<()> {
+        let format = self.desc().format;
+        targets.iter_mut().try_for_each(|(region, out)| texels.blit(format, tile, *region, out))
+    }
+
+    /// Decodes or makes one tile, and copies it to the targets that it overlaps.
+    fn read_tile(
+        &self,
+        key: Key,
+        targets: Targets,
+        purpose: Purpose,
+        reading: &mut Reading,
+    ) -> Result<()> {
+        let Key { plane, region: tile, .. } = key;
+        if self.is_worth_caching(key, targets, purpose) {
+            return self.copy(&self.get_or_make(key, reading)?, tile, targets);
         }
+        if let Some((_, out)) = targets.iter_mut().find(|target| target.0 == tile) {
+            return self.produce(plane, tile, out, reading).inspect_err(|_| out.fill(0));
+        }
+        let mut scratch = std::mem::take(reading.scratch);
+        scratch.resize(self.planes.bytes(tile) as usize, 0);
+        self.produce(plane, tile, &mut scratch, reading)?;
+        for (region, out) in targets {
+            self.desc().format.blit(tile, &scratch, *region, out);
+        }
+        *reading.scratch = scratch;
         Ok(())
     }
 
-    fn prefetch(&self, plane: Plane, tiles: &[Region]) -> Option<Prefetched> {
-        let (Plane::Stored(index), 2..) = (plane, tiles.len()) else { return None };
-        self.call(|| Ok(self.source.prefetch(index, tiles))).ok()?
+    fn is_worth_caching(&self, key: Key, targets: Targets, purpose: Purpose) -> bool {
+        let Key { plane, region: tile, .. } = key;
+        // No hint has a whole picture, or a pass over one, repeated for each tile.
+        if matches!(plane, Plane::Made(_)) || self.planes.rows_in_order(plane).is_some() {
+            return true;
+        }
+        let used = targets.iter().map(|target| self.planes.bytes(target.0.intersect(tile)));
+        let is_used_up = used.sum::<u64>() >= self.planes.bytes(tile);
+        let is_needed_again = !is_used_up || purpose != Purpose::Caller { keeps_all: false };
+        is_needed_again && (self.policy.caching != Caching::Never || self.planes.is_large(plane))
     }
 
+    fn get_or_make(&self, key: Key, reading: &mut Reading) -> Result<Texels> {
+        let Key { plane, region: tile, .. } = key;
+        let rows = self.planes.rows_in_order(plane).unwrap_or(tile.height).min(tile.height);
+        let mut band = Region { height: rows, ..tile };
+        let sizes = cache::Sizes { tile: self.planes.bytes(tile), band: self.planes.bytes(band) };
+        let earlier = std::mem::take(&mut reading.coverage);
+        let result = self.cache.get_or_make(key, sizes, reading.watch, |out| {
+            let part = band.intersect(tile);
+            band.y += rows;
+            match plane {
+                // Once begun, it goes on even if cancelled, or every later load would start it again.
+                Plane::Stored(index) if part.y > tile.y => {
+                    self.call_source(index, part, out, reading)
+                }
+                _ => self.produce(plane, part, out, reading),
+            }?;
+            Ok(reading.coverage.hole.is_none())
+        });
+        reading.coverage.has_texels |= result.is_ok() && reading.coverage.hole.is_none();
+        let own = std::mem::replace(&mut reading.coverage, earlier);
+        reading.coverage.merge(&own);
+        result
+    }
+
+    /// Decodes a region of a stored plane, or makes one of a missing plane.
     fn produce(
         &self,
         plane: Plane,
@@ -289,29 +314,51 @@ impl Pyramid {
         out: &mut [u8],
         reading: &mut Reading,
     ) -> Result<()> {
-        if reading.cancelled.load(Relaxed) {
-            return Err(Error::other("the read was cancelled"));
-        }
-        match plane {
-            Plane::Stored(index) => self.call(|| self.source.read(index, region, out)),
-            Plane::Made(level) => {
-                let basis = self.basis(level);
-                let (from, to) = (self.extent(basis), self.extent(plane));
-                let needed = region.rescale(to, from);
-                let mut texels = zeroed(self.bytes(needed))?;
-                self.read_plane(basis, &mut [(needed, &mut texels)], true, reading)?;
-                let src = Patch { level: from, region: needed, texels: &texels[..] };
-                resample(&self.info.desc, src, Patch { level: to, region, texels: out });
-                Ok(())
-            }
-        }
+        reading.watch.check()?;
+        let Some((basis, needed)) = self.planes.basis(plane, region) else {
+            return self.call_source(self.planes.origin(plane), region, out, reading);
+        };
+        let mut texels = zeroed(self.planes.bytes(needed))?;
+        self.read_plane(basis, &mut [(needed, &mut texels)], Purpose::Basis, reading)?;
+        let from = Patch { level: self.planes.extent(basis), region: needed, texels: &texels[..] };
+        resample(
+            &self.desc(),
+            from,
+            Patch { level: self.planes.extent(plane), region, texels: out },
+        );
+        Ok(())
     }
+
+    fn call_source(
+        &self,
+        index: u32,
+        region: Region,
+        out: &mut [u8],
+        reading: &mut Reading,
+    ) -> Result<()> {
+        let result = self.source.read(index, region, out);
+        reading.watch.note_progress();
+        reading.coverage.has_texels |= result.is_ok();
+        result
+    }
+}
+
+/// Whether an error says that a stored tile cannot be read, now or later.
+fn is_damage(plane: Plane, error: &Error, reading: &Reading) -> bool {
+    matches!(plane, Plane::Stored(_)) && !error.is_transient() && !reading.watch.is_cancelled()
+}
+
+/// Passes an error on, unless a level may be made around the tile that has it.
+fn leave_hole(plane: Plane, purpose: Purpose, error: Error, reading: &mut Reading) -> Result<()> {
+    if purpose == Purpose::Basis && reading.may_patch && is_damage(plane, &error, reading) {
+        reading.coverage.hole.get_or_insert(error);
+        return Ok(());
+    }
+    Err(error)
 }
 
 impl Drop for Pyramid {
     fn drop(&mut self) {
-        if *self.has_cached.get_mut() {
-            self.cache.forget(|key| key.owner == self.serial);
-        }
+        self.cache.remove_owner(self.id);
     }
 }

@@ -18,7 +18,7 @@ pub(super) struct Spill {
 }
 
 /// One tile's part of the file, which is free again when this is dropped.
-pub(super) struct Spilled {
+pub(crate) struct Spilled {
     spill: Arc<Spill>,
     start: u64,
 }

@@ -1,0 +1,58 @@
+//! How the device budget is divided between pages and their bookkeeping.
+
+use crate::backend::{Costs, TableSize};
+use crate::error::require;
+use crate::texture::{BLOCK_BYTES, PAGE_BYTES};
+use crate::{Error, Result};
+
+/// Keeps page and cell numbers well within 32 bits.
+const MAX_DEVICE_BUDGET: u64 = 1 << 41;
+
+/// What bookkeeping must have room for.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Needs {
+    pub slots: usize,
+    /// Of all UDIM sets.
+    pub members: usize,
+    /// What the arrays of all textures would take, if all were open.
+    pub array_bytes: u64,
+}
+
+/// What the device budget goes to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Shares {
+    pub budget: u64,
+    pub table: TableSize,
+    pub table_bytes: u64,
+    /// For the driver's own bookkeeping of open arrays.
+    pub array_room: u64,
+    pub blocks: u32,
+}
+
+impl Shares {
+    pub fn new(
+        costs: Costs,
+        budget: u64,
+        Needs { slots, members, array_bytes }: Needs,
+    ) -> Result<Self> {
+        require!(budget <= MAX_DEVICE_BUDGET, "the device budget is {budget} bytes, over 2 TiB");
+        // At most a third full, so that a search rarely goes past its first cell.
+        let cells =
+            (3 * (budget / PAGE_BYTES as u64 + members as u64) as u32).max(256).next_power_of_two();
+        let table = TableSize { cells, records: (slots as u32).max(64).next_power_of_two() };
+        let table_bytes = costs.table_bytes(table);
+        // The floor has room for the largest array that there can be.
+        let reserved = table_bytes + array_bytes.min((budget / 8).max(640 << 10));
+        match budget.saturating_sub(reserved) / BLOCK_BYTES {
+            0 => Err(Error::Budget {
+                what: "one block of pages with its tables".into(),
+                needed: reserved + BLOCK_BYTES,
+                available: budget,
+            }),
+            blocks => {
+                let array_room = budget - table_bytes - blocks * BLOCK_BYTES;
+                Ok(Self { budget, table, table_bytes, array_room, blocks: blocks as u32 })
+            }
+        }
+    }
+}

@@ -1,0 +1,345 @@
+//! The calls of a backend's store. A tile is mapped, filled, fenced and then published. It is unpublished,
+//! fenced and then unmapped. The state is unlocked during each slow call.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::MutexGuard;
+
+use super::state::Retired;
+use super::{Shared, State};
+use crate::backend::{CommitError, Fence, Payload, Polled, Staged, Store};
+use crate::loader::{StagingPool, Texels};
+use crate::residency::{Load, LoadId};
+use crate::texture::{FrameIndex, PAGE_BYTES, Piece, STAGING_BYTES};
+use crate::{Error, Result};
+
+/// One fill takes loads until it has this many tiles or rows.
+const FILL_TILES: usize = 128;
+const FILL_ROWS: usize = 32;
+/// A small fill waits this long for loads still running, since a row costs less to map than its parts.
+const GATHER: Duration = Duration::from_micros(250);
+const RETIRE_BATCH: usize = 32;
+
+/// A load whose texels are ready, or are on their way to the device.
+struct Loaded {
+    load: Load,
+    /// Why a part of it is zeros.
+    hole: Option<Error>,
+}
+
+pub(super) struct Decoded {
+    loaded: Loaded,
+    pieces: Vec<Piece>,
+    texels: Texels,
+}
+
+impl Decoded {
+    pub fn new(load: Load, pieces: Vec<Piece>, texels: Texels, hole: Option<Error>) -> Self {
+        Self { loaded: Loaded { load, hole }, pieces, texels }
+    }
+}
+
+pub(super) struct Transfers {
+    shared: Arc<Shared>,
+    pub store: Box<dyn Store>,
+    charges_by_row: bool,
+    /// Decoded into ordinary memory, and waiting for a staging buffer.
+    unstaged: VecDeque<Decoded>,
+    /// Waiting for pages.
+    ready: BTreeMap<LoadId, (Loaded, Payload)>,
+    /// When the first of those came.
+    gathering_since: Instant,
+    filling: VecDeque<(Fence, Vec<Loaded>)>,
+    frames_done: FrameIndex,
+}
+
+impl Transfers {
+    pub fn new(shared: Arc<Shared>, store: Box<dyn Store>, charges_by_row: bool) -> Self {
+        Self {
+            shared,
+            store,
+            charges_by_row,
+            unstaged: VecDeque::new(),
+            ready: BTreeMap::new(),
+            gathering_since: Instant::now(),
+            filling: VecDeque::new(),
+            frames_done: FrameIndex::default(),
+        }
+    }
+
+    /// Every launch of this frame, and of those before it, has ended.
+    pub fn frames_done(&self) -> FrameIndex {
+        self.frames_done
+    }
+
+    pub fn unstaged(&self) -> usize {
+        self.unstaged.len()
+    }
+
+    /// Whether any loads have been decoded, and are waiting to be filled.
+    pub fn has_decoded(&self) -> bool {
+        !(self.ready.is_empty() && self.unstaged.is_empty())
+    }
+
+    /// Whether any loads have been decoded, and are not yet published.
+    pub fn has_tiles(&self) -> bool {
+        self.has_decoded() || !self.filling.is_empty()
+    }
+
+    pub fn poll(&mut self) -> Result<Polled> {
+        self.store.poll().inspect(|polled| self.frames_done = polled.frames_done)
+    }
+
+    pub fn push(&mut self, Decoded { loaded, pieces, texels }: Decoded) {
+        let bytes: Staged = match texels {
+            Texels::Staged(staging) => Arc::new(staging),
+            // A store takes the rare tail that is larger than a staging buffer from anywhere.
+            Texels::Unstaged(texels) if texels.len() > STAGING_BYTES => Arc::new(texels),
+            texels => return self.unstaged.push_back(Decoded { loaded, pieces, texels }),
+        };
+        if self.ready.is_empty() {
+            self.gathering_since = Instant::now();
+        }
+        self.ready.insert(loaded.load.id, (loaded, Payload::Texels { pieces, bytes }));
+    }
+
+    /// Copies loads out of ordinary memory, for as long as there are buffers. Returns whether it did any.
+    pub fn stage(&mut self, pool: &StagingPool) -> bool {
+        let mut any = false;
+        while !self.unstaged.is_empty()
+            && let Some(mut staging) = pool.take()
+            && let Some(decoded) = self.unstaged.pop_front()
+        {
+            if let Texels::Unstaged(texels) = &decoded.texels {
+                staging.as_mut()[..texels.len()].copy_from_slice(texels);
+            }
+            self.push(Decoded { texels: Texels::Staged(staging), ..decoded });
+            any = true;
+        }
+        any
+    }
+
+    /// Enters the tiles whose fills have ended in the table. If there were any, returns the last frame
+    /// that had begun without them.
+    pub fn publish(&mut self, state: &mut State, polled: Polled) -> Option<FrameIndex> {
+        let (now, mut outdated) = (self.shared.now(), None);
+        for (tile, error) in polled.failed {
+            let mut loads = self.filling.iter().flat_map(|fill| &fill.1).map(|loaded| &loaded.load);
+            let load = loads.find(|load| load.tiles.contains(&tile));
+            if let Some(tile) = load.and_then(|load| state.residency.fill_failed(load, &error, now))
+            {
+                state.note_error(tile.slot(), Some(tile), error);
+            }
+        }
+        while let Some((_, loads)) = self.filling.pop_front_if(|fill| fill.0 <= polled.filled) {
+            let mut table = self.shared.table.lock();
+            state.residency.set_begun(table.begun());
+            for Loaded { load, hole } in &loads {
+                state.residency.filled(load, hole.as_ref(), now);
+            }
+            state.apply(&mut table);
+            outdated = Some(table.begun());
+            drop(table);
+            tracing::trace!(
+                tiles = loads.iter().map(|l| l.load.tiles.len()).sum::<usize>(),
+                "tiles landed"
+            );
+            for Loaded { load, hole } in loads {
+                match hole.filter(|_| state.residency.failure_of(load.tiles[0]).is_some()) {
+                    Some(error) => state.note_error(load.slot(), Some(load.tiles[0]), error),
+                    None => state.note_load(load.slot()),
+                }
+            }
+        }
+        outdated
+    }
+
+    /// Makes the slabs that have been counted on, for `loads`. Returns false if the device had no memory
+    /// for one, and the streamer must do with what it has.
+    fn commit(&mut self, state: &mut MutexGuard<State>, loads: &[Loaded]) -> Result<bool> {
+        let (mut slabs, mut errors) = (state.residency.take_slabs(), Vec::new());
+        if !slabs.is_empty() {
+            let fails =
+                |&slab: &_| self.store.commit(slab).map_err(|error| errors.push(error)).is_err();
+            MutexGuard::unlocked(state, || slabs.retain(fails));
+        }
+        let loads = loads.iter().map(|loaded| &loaded.load);
+        let worst =
+            errors.into_iter().min_by_key(|error| matches!(error, CommitError::OutOfMemory(_)));
+        let error = match worst {
+            None => return Ok(true),
+            Some(CommitError::OutOfMemory(error)) if state.residency.lose_slabs(&slabs, loads) => {
+                error
+            }
+            Some(CommitError::OutOfMemory(error) | CommitError::Fatal(error)) => return Err(error),
+        };
+        tracing::warn!(%error, pages = state.residency.capacity(), "the device is full, short of the budget");
+        state.note_streamer_error(error);
+        state.apply(&mut self.shared.table.lock());
+        Ok(false)
+    }
+
+    /// Frees some of what no frame can read any more. Returns whether there was any.
+    pub fn retire(&mut self, state: &mut MutexGuard<State>) -> Result<bool> {
+        let due: Vec<_> =
+            std::iter::from_fn(|| state.next_due(self.frames_done)).take(RETIRE_BATCH).collect();
+        // A slab must have been made before it is released.
+        let releases = std::mem::take(&mut state.releases);
+        let has_lost_slabs = !self.commit(state, &[])?;
+        if due.is_empty() && releases.is_empty() {
+            return Ok(has_lost_slabs);
+        }
+        let (mut unmapped, mut closed) = (Vec::new(), Vec::new());
+        MutexGuard::unlocked(state, || {
+            let mut mapped = Vec::new();
+            for retired in due {
+                match retired {
+                    Retired::Pages(array, run) => {
+                        mapped.extend(array.map(|array| (array, run)));
+                        unmapped.push(run);
+                    }
+                    Retired::Binding(binding) => drop(binding),
+                    Retired::Array(array, bytes) => closed.push((array, bytes)),
+                }
+            }
+            for runs in mapped.chunk_by(|a, b| Arc::ptr_eq(&a.0, &b.0)) {
+                self.store.unmap(&runs[0].0, &runs.iter().map(|run| run.1).collect::<Vec<_>>())?;
+            }
+            if !(closed.is_empty() && releases.is_empty()) {
+                self.store.flush()?;
+            }
+            closed.iter_mut().for_each(|(array, _)| *array = None);
+            releases.iter().for_each(|&slab| self.store.release(slab));
+            Result::<()>::Ok(())
+        })?;
+        unmapped.into_iter().for_each(|run| state.residency.reclaim(run));
+        closed.into_iter().for_each(|(_, bytes)| state.residency.closed(bytes));
+        releases.into_iter().for_each(|slab| state.residency.released(slab));
+        state.apply(&mut self.shared.table.lock());
+        Ok(true)
+    }
+
+    /// Whether the loads that are ready are so few that they should wait a moment for their neighbours.
+    fn should_gather(&self, state: &State) -> bool {
+        let loads = || self.ready.values().map(|(loaded, _)| &loaded.load);
+        let is_urgent = |load: &Load| {
+            state.textures.get(load.slot()).is_some_and(|t| t.pyramid.policy.is_urgent)
+        };
+        self.charges_by_row
+            && self.gathering_since.elapsed() < GATHER
+            && loads().map(|load| load.tiles.len()).sum::<usize>() < FILL_TILES
+            && !loads().any(is_urgent)
+    }
+
+    /// The oldest loads that there are pages for now, as many as make one fill.
+    fn take_batch(&mut self, state: &State) -> Vec<(Loaded, Payload)> {
+        let (mut batch, mut pages, mut rows, mut first_class) = (Vec::new(), 0, 0, None);
+        while let Some(next) = self.ready.first_entry()
+            && let Some((class, needed)) = state.residency.pages_for(*next.key())
+            // Classes can count on the same uncommitted blocks, so a fill has only one.
+            && *first_class.get_or_insert(class) == class
+            && pages + needed <= state.residency.available_pages(class)
+            && (pages as usize) < FILL_TILES
+            && rows < FILL_ROWS
+        {
+            pages += needed;
+            let (loaded, payload) = next.remove();
+            let Payload::Texels { pieces, .. } = &payload;
+            rows += if self.charges_by_row && !loaded.load.tiles[0].is_tail() {
+                pieces.len()
+            } else {
+                1
+            };
+            batch.push((loaded, payload));
+        }
+        batch
+    }
+
+    /// Starts to fill the pages of the oldest decoded loads. `expects_more` says that others are running.
+    /// Returns whether it did anything.
+    pub fn fill(&mut self, state: &mut MutexGuard<State>, expects_more: bool) -> Result<bool> {
+        let before = self.ready.len();
+        self.ready.retain(|&id, _| state.residency.pages_for(id).is_some());
+        let has_freed_buffers = self.ready.len() < before;
+        let mut batch = if expects_more && self.should_gather(state) {
+            Vec::new()
+        } else {
+            self.take_batch(state)
+        };
+        if batch.is_empty() {
+            return Ok(has_freed_buffers);
+        }
+        batch.sort_by_key(|(loaded, _)| loaded.load.slot());
+        let (loads, payloads): (Vec<_>, Vec<_>) = batch.into_iter().unzip();
+        let (mut fills, mut rest) = (Vec::new(), &payloads[..]);
+        for loads in loads.chunk_by(|a, b| a.load.slot() == b.load.slot()) {
+            let array = state.textures[loads[0].load.slot()].array.clone();
+            let array = array
+                .ok_or_else(|| Error::other("tiles were loaded for a texture without an array"))?;
+            let runs = state.residency.place(loads.iter().map(|loaded| loaded.load.id));
+            fills.extend(rest.split_off(..loads.len()).map(|payloads| (array, runs, payloads)));
+        }
+        if self.commit(state, &loads)? {
+            let fence = MutexGuard::unlocked(state, || {
+                fills.iter().try_for_each(|(array, runs, payloads)| {
+                    self.store.fill(array, runs, payloads)
+                })?;
+                self.store.fence()
+            })?;
+            self.filling.push_back((fence, loads));
+        }
+        Ok(true)
+    }
+
+    /// Makes the next texture's array. Returns whether it did anything.
+    pub fn open(&mut self, state: &mut MutexGuard<State>) -> bool {
+        let was_blocked = state.residency.are_arrays_blocked();
+        let next = state.residency.next_open();
+        let has_changes = state.residency.has_changes();
+        if has_changes {
+            state.apply(&mut self.shared.table.lock());
+        }
+        let Some((slot, layout)) =
+            next.and_then(|slot| Some((slot, state.residency.layout(slot)?)))
+        else {
+            return has_changes || was_blocked != state.residency.are_arrays_blocked();
+        };
+        let (source, hints) =
+            (state.textures[slot].pyramid.id, state.textures[slot].pyramid.policy.hints);
+        let bytes = state.residency.array_bytes_of(slot);
+        let opened = MutexGuard::unlocked(state, || self.store.open(&layout, hints));
+
+        let capacity = state.residency.capacity();
+        let Some(texture) =
+            state.textures.get_mut(slot).filter(|texture| texture.pyramid.id == source)
+        else {
+            state.residency.open_abandoned(bytes);
+            return true;
+        };
+        let bound = opened.and_then(|(array, tail)| {
+            if tail.pages > capacity {
+                let [needed, available] =
+                    [tail.pages, capacity].map(|pages| u64::from(pages) * PAGE_BYTES as u64);
+                return Err(Error::Budget { what: "the mip tail".into(), needed, available });
+            }
+            let binding = array.bind(&texture.sampler)?;
+            texture.array = Some(array);
+            Ok((binding, tail))
+        });
+        match bound {
+            Ok((binding, tail)) => {
+                let mut table = self.shared.table.lock();
+                state.residency.set_begun(table.begun());
+                state.residency.opened(slot, tail, self.shared.now());
+                state.rebind(slot, binding, &mut table);
+            }
+            Err(error) => {
+                state.residency.open_failed(slot, error.clone());
+                state.note_error(slot, None, error);
+            }
+        }
+        true
+    }
+}

@@ -1,0 +1,78 @@
+//! Changing the device budget, and how it is divided.
+
+use std::time::Duration;
+
+use super::Streamer;
+use crate::backend::Backend;
+use crate::engine::{Needs, Shares, State};
+use crate::texture::{BLOCK_PAGES, PAGE_BYTES, TextureId};
+use crate::{Error, Result};
+
+/// How long shrinking waits for the frames in flight and for pins, and how long for tails that moved.
+const SHRINK_LIMIT: Duration = Duration::from_secs(60);
+const RELOAD_LIMIT: Duration = Duration::from_secs(2);
+
+impl<B: Backend> Streamer<B> {
+    /// Changes the device budget. It is refused if the pinned tiles would not fit.
+    ///
+    /// If memory must be given back, this waits for the frames in flight, until every pinned tile
+    /// is resident, and up to 2 s for the tails that had to move.
+    pub fn set_device_budget(&mut self, bytes: u64) -> Result<()> {
+        self.share_out(Shares::new(self.capabilities.costs, bytes, self.needs)?)
+    }
+
+    /// Makes room in the budget for a slot, and for arrays that take this much more.
+    pub(super) fn reserve(&mut self, id: TextureId, array_bytes: i64) -> Result<()> {
+        let needs = Needs {
+            slots: self.needs.slots.max(id.slot().index() + 1),
+            array_bytes: self.needs.array_bytes.saturating_add_signed(array_bytes),
+            ..self.needs
+        };
+        let before = self.shared.state.lock().shares;
+        let shares = Shares::new(self.capabilities.costs, before.budget, needs)?;
+        if shares != before {
+            self.share_out(shares)?;
+        }
+        self.needs = needs;
+        Ok(())
+    }
+
+    fn share_out(&mut self, shares: Shares) -> Result<()> {
+        self.end_frame()?;
+        let (must_release, mut moved_tails) = self.shared.edit(|state| {
+            let pages = [state.residency.pinned_pages(), shares.blocks * BLOCK_PAGES];
+            let [needed, available] = pages.map(|pages| u64::from(pages) * PAGE_BYTES as u64);
+            if needed > available {
+                return Err(Error::Budget { what: "what is pinned".into(), needed, available });
+            }
+            // Nothing may grow yet, or the engine could fill more pages than the table has cells.
+            let blocks = shares.blocks.min(state.shares.blocks);
+            let moved_tails =
+                state.residency.resize(blocks, shares.array_room.min(state.shares.array_room));
+            Ok((!state.residency.is_within_limits(), moved_tails))
+        })?;
+        let fits = |state: &mut State| state.residency.is_within_limits().then_some(());
+        let released = self.shared.wait_for(SHRINK_LIMIT, fits)?;
+        // Only now can the tables and arrays have what the pages gave up.
+        self.shared.edit(|state| {
+            state.shares = shares;
+            state.residency.resize(shares.blocks, shares.array_room);
+            state.note_peak();
+            self.shared.table.lock().resize(shares.table);
+            Ok(())
+        })?;
+        released.ok_or(Error::TimedOut("frames to end, so that memory could be given back"))?;
+        if must_release {
+            let has_tails = |state: &mut State| {
+                while moved_tails.pop_if(|tail| !state.residency.is_coming(*tail)).is_some() {}
+                moved_tails.is_empty().then_some(())
+            };
+            self.shared.wait_for(RELOAD_LIMIT, has_tails)?;
+            let has_pins = |state: &mut State| state.residency.has_all_pins().then_some(());
+            self.shared
+                .wait_for(SHRINK_LIMIT, has_pins)?
+                .ok_or(Error::TimedOut("pinned tiles to load again"))?;
+        }
+        Ok(())
+    }
+}

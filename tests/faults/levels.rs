@@ -1,0 +1,106 @@
+//! Making the levels that a source lacks: once, on all workers, around damage, and only when needed.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
+use miptail::{
+    Config, Cpu, Error, Extent, Format, Lookup, Region, Sampler, SourceInfo, Streamer, TextureDesc,
+    TileSource, Waited,
+};
+
+use crate::scripted::{Gate, Scripted, redraw_until, unmipped};
+use crate::{FOREVER, streamer};
+
+/// A source, and the number of texels that have been read from it.
+fn counted(info: SourceInfo) -> (impl TileSource, Arc<AtomicU64>) {
+    let texels = Arc::new(AtomicU64::new(0));
+    let own = texels.clone();
+    let count = move |_, region: Region| {
+        own.fetch_add(region.extent().texels(), SeqCst);
+        Ok(())
+    };
+    (Scripted(info, count), texels)
+}
+
+#[test]
+fn all_workers_share_the_pass_that_makes_a_tail() {
+    let mut streamer = Streamer::new(Cpu::new(), Config::default().workers(8)).unwrap();
+    let gate = Gate::default();
+    let id = streamer.add(gate.source(unmipped(4096, 256)), Sampler::point()).unwrap();
+    streamer.request(id, 12, Region::new(0, 0, 1, 1)).unwrap();
+    gate.wait_for_arrivals(8);
+    gate.open();
+    assert_eq!(streamer.read(id, 12, Region::new(0, 0, 1, 1)).unwrap(), [[1.0; 4]]);
+    assert_eq!(gate.arrivals(), 256);
+}
+
+#[test]
+fn a_tail_takes_about_one_pass_whatever_the_shape_of_the_stored_tiles() {
+    let shapes = [
+        ([16384, 1024], [16384, 16]),
+        ([12001, 1403], [12001, 1]),
+        ([9000, 2000], [9000, 333]),
+        ([1500, 11000], [1500, 7]),
+        ([4100, 4100], [240, 240]),
+        ([4096, 4096], [2048, 2048]),
+    ];
+    for ([width, height], [across, down]) in shapes {
+        // Each picture is four times the host cache.
+        let config = Config::default().host_cache(16 << 20).workers(4);
+        let mut streamer = Streamer::new(Cpu::new(), config).unwrap();
+        let desc = TextureDesc::new(width, height, Format::RGBA8);
+        let (source, texels) = counted(SourceInfo::new(desc).tiled(Extent::new(across, down)));
+        let id = streamer.add(source, Sampler::point()).unwrap();
+        let last = streamer.read(id, desc.levels() - 1, Region::new(0, 0, 1, 1)).unwrap();
+        let passes = texels.load(SeqCst) as f64 / desc.extent().texels() as f64;
+        assert!(last == [[1.0; 4]] && passes < 1.5, "{passes} passes in {across} x {down}");
+    }
+}
+
+#[test]
+fn an_offline_render_of_one_texel_reads_only_its_tile() {
+    let mut streamer = streamer();
+    let (source, texels) = counted(unmipped(1 << 18, 256));
+    let id = streamer.add(source, Sampler::point()).unwrap();
+    let pass = |streamer: &mut Streamer<Cpu>, items: &[u32]| {
+        let frame = streamer.begin_frame()?;
+        let is_exact = frame.fetch(id, 0, [5000, 5000, 0]).exact;
+        frame.finish().map(|_| if is_exact { Vec::new() } else { items.to_vec() })
+    };
+    streamer.until_exact(1, pass).unwrap();
+    assert_eq!(texels.load(SeqCst), 256 * 256);
+}
+
+#[test]
+fn a_request_for_level_0_does_not_wait_for_the_tail_of_a_huge_picture() {
+    let mut streamer = streamer();
+    let id = streamer.add(counted(unmipped(1 << 18, 256)).0, Sampler::point()).unwrap();
+    streamer.request(id, 0, Region::new(5000, 5000, 300, 300)).unwrap();
+    assert_eq!(streamer.wait(FOREVER).unwrap(), Waited::Resident);
+    assert_eq!(streamer.read(id, 0, Region::new(99_000, 0, 1, 1)).unwrap(), [[1.0; 4]]);
+}
+
+#[test]
+fn a_stand_in_is_made_around_a_damaged_tile_and_is_never_called_exact() {
+    for (side, bad) in [(4096, 3840), (512, 256)] {
+        let mut streamer = streamer();
+        let source = Scripted(unmipped(side, 256), move |_, region: Region| {
+            if [region.x, region.y] == [bad; 2] {
+                Err(Error::other("bad checksum"))
+            } else {
+                Ok(())
+            }
+        });
+        let id = streamer.add(source, Sampler::point().fallback([-1.0; 4])).unwrap();
+        let level = (side / 32).ilog2();
+        let corners = [0.1, 0.99].map(|uv| Lookup::level([uv; 2], level as f32));
+        redraw_until(|| streamer.sample(id, &corners).unwrap()[0].color[0] >= 0.0);
+        let samples = streamer.sample(id, &corners).unwrap();
+        assert_eq!([samples[0].color, samples[1].color], [[1.0; 4], [0.0; 4]]);
+        assert!(samples.iter().all(|sample| !sample.exact));
+        assert_eq!(streamer.wait(FOREVER).unwrap(), Waited::Failed);
+        assert!(streamer.take_errors()[0].to_string().contains("bad checksum"));
+        let error = streamer.read(id, level, Region::new(0, 0, 32, 32)).unwrap_err();
+        assert!(error.to_string().contains("bad checksum"), "{error}");
+    }
+}
