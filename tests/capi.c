@@ -132,6 +132,41 @@ static void a_waker_hears_of_what_came_while_there_was_none(void) {
     CHECK(late > 0);
 }
 
+static int32_t read_unless_down(void* status, uint32_t level, miptail_region region, void* texels, size_t size) {
+    return *(atomic_int*)status ? *(atomic_int*)status : read_texels(NULL, level, region, texels, size);
+}
+
+static void tickets_follow_failures_and_retries(miptail_desc desc) {
+    static atomic_int status = 42;
+    const miptail_region region = {.width = 256, .height = 128};
+    miptail_source* source;
+    miptail_texture own;
+    miptail_ticket* ticket;
+    uint32_t state;
+    OK(miptail_source_from_callbacks(&desc, read_unless_down, NULL, &status, &source));
+    OK(miptail_add(streamer, source, NULL, NULL, &own));
+    miptail_source_free(source);
+    OK(miptail_request_with_ticket(streamer, own, 0, region, &ticket));
+    FAILS(miptail_ticket_wait(ticket, 60000, &state), MIPTAIL_LOAD, "42");
+    OK(miptail_wait(streamer, 60000, &state));
+
+    status = MIPTAIL_READ_TRY_AGAIN;
+    OK(miptail_retry_failed(streamer, own));
+    CHECK(miptail_ticket_wait(ticket, 60000, &state) == MIPTAIL_LOAD);
+    // That kind of failure needs no call to be tried again.
+    status = 0;
+    for (int i = 0; i < 600 && miptail_ticket_wait(ticket, 60000, &state) != MIPTAIL_OK; i++) {
+        thrd_sleep(&(struct timespec){.tv_nsec = 100000000}, NULL);
+    }
+    CHECK(state == MIPTAIL_TICKET_RESIDENT);
+    OK(miptail_ticket_cancel(ticket));
+    OK(miptail_ticket_wait(ticket, 0, &state));
+    CHECK(state == MIPTAIL_TICKET_CANCELLED);
+    miptail_ticket_free(ticket);
+    OK(miptail_remove(streamer, own));
+    while (miptail_take_error(streamer) != MIPTAIL_OK) {}
+}
+
 static void mistakes_are_statuses_with_a_text(miptail_desc desc) {
     miptail_source* source;
     miptail_streamer* other;
@@ -181,6 +216,7 @@ int main(int argc, char** argv) {
     files_and_memory_read_back(argv[1]);
     a_udim_set_has_members();
     a_waker_hears_of_what_came_while_there_was_none();
+    tickets_follow_failures_and_retries(desc);
     mistakes_are_statuses_with_a_text(desc);
     miptail_streamer_free(streamer);
     CHECK(releases == 1);

@@ -126,12 +126,19 @@ impl Failures {
         }
     }
 
-    /// The tiles of a probe that is due.
-    pub fn take_probe(&mut self, now: Duration) -> Option<Vec<Tile>> {
+    /// The tiles of a probe that is due, and on top of its share those that are no longer wanted.
+    pub fn take_probe(
+        &mut self,
+        now: Duration,
+        is_wanted: impl Fn(Tile) -> bool,
+    ) -> Option<Vec<Tile>> {
         self.probes.first().filter(|first| first.0 <= now)?;
         let slot = self.probes.pop_first()?.1;
         let outage = self.outages.get_mut(&slot)?;
-        let tiles = outage.tiles.drain(..outage.tiles.len().div_ceil(PROBE_SHARE)).collect();
+        let (mut wanted, mut tiles): (Vec<_>, Vec<_>) =
+            outage.tiles.drain(..).partition(|&tile| is_wanted(tile));
+        tiles.extend(wanted.drain(..wanted.len().div_ceil(PROBE_SHARE)));
+        outage.tiles = wanted.into();
         outage.interval = (2 * outage.interval).min(SLOWEST_PROBE);
         outage.next_probe = (!outage.tiles.is_empty()).then_some(now + outage.interval);
         self.probes.extend(outage.next_probe.map(|due| (due, slot)));

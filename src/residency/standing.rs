@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use super::clock::{Clock, STANDING_ROUNDS};
-use super::entries::Demand;
+use super::entries::{Demand, Entry};
 use super::wants::Missed;
 use crate::texture::{FrameIndex, Tile};
 
@@ -53,6 +53,11 @@ impl Standing {
     pub fn stands(&self, demand: &Demand, completed: FrameIndex) -> bool {
         demand.reported >= self.first_standing.max(FrameIndex(1))
             || self.end_of_patience(demand).is_some_and(|end| end >= completed)
+    }
+
+    /// Whether the host or a frame still wants a tile.
+    pub fn is_wanted(&self, entry: &Entry, completed: FrameIndex) -> bool {
+        entry.is_for_host() || self.stands(&entry.demand, completed)
     }
 
     pub fn end_of_patience(&self, demand: &Demand) -> Option<FrameIndex> {

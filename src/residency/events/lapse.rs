@@ -59,7 +59,7 @@ impl Residency {
     }
 
     pub(super) fn is_wanted(&self, entry: &Entry) -> bool {
-        entry.is_for_host() || self.standing.stands(&entry.demand, self.completed())
+        self.standing.is_wanted(entry, self.completed())
     }
 
     /// Forgets a tile that has no pages and that nobody wants, unless its load is worth finishing.

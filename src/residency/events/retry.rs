@@ -116,7 +116,10 @@ impl Residency {
         while let Some(tile) = self.failures.take_backed_off(now) {
             self.unpark(tile);
         }
-        while let Some(tiles) = self.failures.take_probe(now) {
+        let completed = self.completed();
+        while let Some(tiles) = self.failures.take_probe(now, |tile| {
+            self.entries.get(tile).is_some_and(|entry| self.standing.is_wanted(entry, completed))
+        }) {
             tiles.into_iter().for_each(|tile| self.retry_in_background(tile));
         }
     }
