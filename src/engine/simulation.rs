@@ -1,4 +1,4 @@
-//! The rules of progress in `docs/architecture.md`, tested on the scheduler and residency together.
+//! The rules of progress in `docs/streaming.md`, tested on the scheduler and residency together.
 //!
 //! Time is virtual. Each seed makes a host and some sources, with random latency, outages, stalls and
 //! damage. A failure names its seed, and replays.
@@ -331,7 +331,7 @@ fn check_retries(sim: &Simulation, source: &Source, seed: u64) {
 
 #[test]
 fn what_is_asked_for_steadily_arrives_whatever_the_other_sources_do() {
-    let seeds = std::env::var("MIPTAIL_SEEDS").map_or(1000, |count| count.parse().unwrap());
+    let seeds = std::env::var("MIPTAIL_HISTORIES").map_or(1000, |count| count.parse().unwrap());
     (0..seeds).for_each(check_history);
 }
 

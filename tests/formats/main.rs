@@ -11,6 +11,7 @@ mod remote;
 mod tiff;
 mod tiff_file;
 mod udim;
+mod version_1;
 
 use std::sync::Arc;
 
