@@ -237,6 +237,12 @@ struct Search {
     }
 };
 
+// The search for a tail that was made around unreadable tiles. It stands in, but is never exact.
+template <int S>
+MIPTAIL_FN Search patched_tail(const Textures& t, const Record& r, u32 layer) {
+    return Search(t, r.slot, PATCHED_TAIL, 0, S == LAYERED ? r.tail_row(layer) : 0);
+}
+
 // Why a sample that asked for levels up to `last` reads `level`.
 MIPTAIL_FN u32 why_read(u32 level, u32 last) {
     return level <= last ? ASKED : level == last + 1 ? PARENT : ANCESTOR;
@@ -565,9 +571,7 @@ MIPTAIL_FN bool covers_or_falls_back(const Textures& t, const Record& record, Fo
     if (!is_asked) {
         const Record r = reload(t, record);
         const bool is_tail = l == r.tail_level();
-        if (!all)
-            all =
-                Search(t, r.slot, PATCHED_TAIL, 0, S == LAYERED ? r.tail_row(f.layer) : 0).find(t);
+        if (!all) all = patched_tail<S>(t, r, f.layer).find(t);
         const u64 handle =
             r.filter() == TRILINEAR && !is_tail ? r.one_level_handle() : record.handle;
         color =
@@ -770,17 +774,21 @@ MIPTAIL_FN bool add_part(const Textures& t, const Record& r, const Place& p, u32
         spot = spot.from(k);
     k = k - parts & parts;
     spot.in_layer(r, layer, true);
-    if (last == PATCHED_TAIL) spot.level = PATCHED_TAIL;
     Search search = spot.search(t, r);
-    if (!search.visit(t, why_read(level, last))) return false;
+    const bool is_resident = search.visit(t, why_read(level, last));
     const Record s = reload(t, r);
+    if (!is_resident) {
+        if (level < s.tail_level()) return false;
+        search = patched_tail<S>(t, s, layer);
+        if (!search.find(t)) return false;
+    }
     if (weight > 0.0f)
         add(sum,
             is_border
                 ? s.border()
                 : read_page(s.slab_handle(search.cell.z, by_texel), search.cell.z, spot.x, spot.y),
             weight);
-    return true;
+    return is_resident;
 }
 
 // How many taps cover an ellipse, and the step between them.
@@ -819,7 +827,7 @@ MIPTAIL_FN float4 sample_atlas(const Textures& t, const Record& r, const Place& 
     const u32 coarsest = reload(t, r).last_level();
     if (first >= coarsest) first = coarsest, blend = 0.0f;
     // The levels asked for, and if one fails, one tap of single levels from the first up.
-    u32 last = first + (blend > 0.0f);
+    const u32 last = first + (blend > 0.0f);
 #pragma unroll 1
     for (bool is_exact = true;; first += !is_exact, is_exact = false, blend = 0.0f, taps = 1) {
         bool all = true;
@@ -835,9 +843,9 @@ MIPTAIL_FN float4 sample_atlas(const Textures& t, const Record& r, const Place& 
         const Record s = reload(t, r);
         if (all) return answer(expand(s, sum), is_exact, exact);
         if (first < s.tail_level()) continue;
-        if (last == PATCHED_TAIL) return answer(s.fallback(), false, exact);
-        // The tail is missing too. One more turn, on the same level, looks for a patched one.
-        last = PATCHED_TAIL, first -= !is_exact;
+        // The tail is missing too. If there is a patched one, the sum was taken from that.
+        const bool is_patched = patched_tail<S>(t, s, layer).find(t);
+        return answer(is_patched ? expand(s, sum) : s.fallback(), false, exact);
     }
 }
 

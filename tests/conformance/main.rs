@@ -56,6 +56,7 @@ suite! {
         a_missing_file_gives_one_error_and_the_fallback_colour,
         a_read_that_fails_once_still_arrives,
         a_bad_tile_costs_only_itself,
+        a_stand_in_is_made_around_a_damaged_tile_and_is_never_exact,
         bad_arguments_are_errors_that_change_nothing,
     ],
     requests: [

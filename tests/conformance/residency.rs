@@ -394,3 +394,29 @@ pub fn bad_arguments_are_errors_that_change_nothing<B: Rig>() {
     }
     check(&mut streamer, id, source, Region::new(0, 0, 4, 4));
 }
+
+pub fn a_stand_in_is_made_around_a_damaged_tile_and_is_never_exact<B: Rig>() {
+    for (side, bad) in [(4096, 3840), (512, 256)] {
+        let (mut streamer, desc) = (B::streamer(16), TextureDesc::new(side, side, Format::RGBA8));
+        let fail = move |_, region: Region| match [region.x, region.y] == [bad; 2] {
+            true => Err(Error::other("bad checksum")),
+            false => Ok(()),
+        };
+        let info = SourceInfo::new(desc).tiled(Extent::new(256, 256));
+        let source = Hooked { info, ..hooked(miptail::Procedural::new(desc, |_, _| [1.0; 4]), fail) };
+        let id = streamer.add(source, Sampler::trilinear().fallback([-1.0; 4])).unwrap();
+        let level = (side / 32).ilog2();
+        // In the tail, between two of its levels, in the hole, and on a finer level above the hole.
+        let (inside, in_hole) = ([0.1; 2], [(bad as f32 + 128.0) / side as f32; 2]);
+        let lookups = [(inside, 0.0), (inside, 0.5), (in_hole, 0.0), (in_hole, -(level as f32))]
+            .map(|(uv, above)| Lookup::level(uv, level as f32 + above));
+        streamer.sample(id, &lookups).unwrap();
+        assert_eq!(streamer.wait(FOREVER).unwrap(), Waited::Failed);
+        for (sample, value) in streamer.sample(id, &lookups).unwrap().iter().zip([1.0, 1.0, 0.0, 0.0]) {
+            assert!(!sample.exact && distance(sample.color, [value; 4]) < 1e-6, "{sample:?}");
+        }
+        assert!(streamer.take_errors()[0].to_string().contains("bad checksum"));
+        let error = streamer.read(id, level, Region::new(0, 0, 32, 32)).unwrap_err();
+        assert!(error.to_string().contains("bad checksum"), "{error}");
+    }
+}

@@ -1,14 +1,14 @@
-//! Making the levels that a source lacks: once, on all workers, around damage, and only when needed.
+//! Making the levels that a source lacks: once, on all workers, and only when needed.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use miptail::{
-    Config, Cpu, Error, Extent, Format, Lookup, Region, Sampler, SourceInfo, Streamer, TextureDesc,
+    Config, Cpu, Extent, Format, Region, Sampler, SourceInfo, Streamer, TextureDesc,
     TileSource, Waited,
 };
 
-use crate::scripted::{Gate, Scripted, redraw_until, unmipped};
+use crate::scripted::{Gate, Scripted, unmipped};
 use crate::{FOREVER, streamer};
 
 /// A source, and the number of texels that have been read from it.
@@ -78,29 +78,4 @@ fn a_request_for_level_0_does_not_wait_for_the_tail_of_a_huge_picture() {
     streamer.request(id, 0, Region::new(5000, 5000, 300, 300)).unwrap();
     assert_eq!(streamer.wait(FOREVER).unwrap(), Waited::Resident);
     assert_eq!(streamer.read(id, 0, Region::new(99_000, 0, 1, 1)).unwrap(), [[1.0; 4]]);
-}
-
-#[test]
-fn a_stand_in_is_made_around_a_damaged_tile_and_is_never_called_exact() {
-    for (side, bad) in [(4096, 3840), (512, 256)] {
-        let mut streamer = streamer();
-        let source = Scripted(unmipped(side, 256), move |_, region: Region| {
-            if [region.x, region.y] == [bad; 2] {
-                Err(Error::other("bad checksum"))
-            } else {
-                Ok(())
-            }
-        });
-        let id = streamer.add(source, Sampler::point().fallback([-1.0; 4])).unwrap();
-        let level = (side / 32).ilog2();
-        let corners = [0.1, 0.99].map(|uv| Lookup::level([uv; 2], level as f32));
-        redraw_until(|| streamer.sample(id, &corners).unwrap()[0].color[0] >= 0.0);
-        let samples = streamer.sample(id, &corners).unwrap();
-        assert_eq!([samples[0].color, samples[1].color], [[1.0; 4], [0.0; 4]]);
-        assert!(samples.iter().all(|sample| !sample.exact));
-        assert_eq!(streamer.wait(FOREVER).unwrap(), Waited::Failed);
-        assert!(streamer.take_errors()[0].to_string().contains("bad checksum"));
-        let error = streamer.read(id, level, Region::new(0, 0, 32, 32)).unwrap_err();
-        assert!(error.to_string().contains("bad checksum"), "{error}");
-    }
 }
