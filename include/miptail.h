@@ -12,6 +12,9 @@
 #include <stddef.h>
 #include <stdint.h>
 
+// What a read returns if its failure may pass, so that it is tried again for as long as it is wanted.
+#define MIPTAIL_READ_TRY_AGAIN 1297371713
+
 #define MIPTAIL_BACKEND_CPU 0
 
 #define MIPTAIL_BACKEND_SPARSE 1
@@ -26,6 +29,17 @@
 #define MIPTAIL_WAITED_FAILED 2
 
 #define MIPTAIL_WAITED_TIMED_OUT 3
+
+// How far a ticket's request has got, unless it has failed.
+#define MIPTAIL_TICKET_LOADING 0
+
+#define MIPTAIL_TICKET_RESIDENT 1
+
+// The rest has no room, at least until another frame has ended. The request still stands.
+#define MIPTAIL_TICKET_OVER_BUDGET 2
+
+// It was cancelled, or its texture or streamer is gone.
+#define MIPTAIL_TICKET_CANCELLED 3
 
 #define MIPTAIL_SHAPE_FLAT 0
 
@@ -79,6 +93,9 @@ typedef struct miptail_source miptail_source;
 // Streams textures into a fixed amount of memory. One thread at a time may use it, except as
 // miptail_sample_in_frame says.
 typedef struct miptail_streamer miptail_streamer;
+
+// Follows one request. Any number of threads can use it at once, and it can outlive its streamer.
+typedef struct miptail_ticket miptail_ticket;
 
 // What a call returns: MIPTAIL_OK, or the kind of its failure. Later versions may add kinds.
 typedef int32_t miptail_status;
@@ -153,6 +170,7 @@ typedef struct miptail_desc {
 } miptail_desc;
 
 // Writes `region` of a stored level to all `size` bytes of `texels`, tightly packed, and returns 0.
+// Any other result but MIPTAIL_READ_TRY_AGAIN says that the region cannot be read.
 // It is called from several threads at once, unless its texture has the hint SINGLE_THREADED.
 typedef int32_t (*miptail_read_fn)(void *user,
                                    uint32_t level,
@@ -375,6 +393,9 @@ miptail_status miptail_request(struct miptail_streamer *streamer,
 // It can be null, and can outlive its streamer.
 void miptail_pin_free(struct miptail_pin *pin);
 
+// Has a texture's failed tiles tried again, as when its file has been mended.
+miptail_status miptail_retry_failed(struct miptail_streamer *streamer, miptail_texture texture);
+
 // Drops what the frames so far have missed, as when the camera jumps.
 miptail_status miptail_drop_misses(struct miptail_streamer *streamer);
 
@@ -397,6 +418,25 @@ miptail_status miptail_get_summary(struct miptail_streamer *streamer, char *tabl
 
 // Fails with the oldest error of the background that has not been taken, if there is one.
 miptail_status miptail_take_error(struct miptail_streamer *streamer);
+
+// Starts to load a region ahead of others, and gives a ticket for that.
+miptail_status miptail_request_with_ticket(struct miptail_streamer *streamer,
+                                           miptail_texture texture,
+                                           uint32_t level,
+                                           struct miptail_region region,
+                                           struct miptail_ticket **ticket);
+
+// Waits until the request is no longer loading, or the time has passed. With 0, it only polls. `state`
+// gets a MIPTAIL_TICKET_. If a tile has failed, this returns MIPTAIL_LOAD instead.
+miptail_status miptail_ticket_wait(const struct miptail_ticket *ticket,
+                                   uint64_t milliseconds,
+                                   uint32_t *state);
+
+// Withdraws the request, and stops the loads that nothing else wants.
+miptail_status miptail_ticket_cancel(const struct miptail_ticket *ticket);
+
+// Frees the ticket, which can be null. Its request goes on.
+void miptail_ticket_free(struct miptail_ticket *ticket);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -309,7 +309,8 @@ impl Dispatcher {
             return;
         };
         let regions = || load.tiles.iter().flat_map(|&tile| layout.regions(tile, 1));
-        if regions().all(|(level, _)| pyramid.is_direct(level)) {
+        // Only a tail spans several levels.
+        if layout.regions(load.tiles[0], 1).all(|(level, _)| pyramid.is_direct(level)) {
             return self.run_load(state, pyramid, turn, (load, Inputs::default()), now);
         }
         let pass = self.passes.entry(turn.source).or_insert_with(|| Pass::new(&pyramid));

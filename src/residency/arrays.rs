@@ -2,7 +2,9 @@
 
 use std::collections::VecDeque;
 
-use super::recency::{Lru, new_lru};
+use lru::LruCache;
+use rustc_hash::FxBuildHasher;
+
 use crate::Error;
 use crate::texture::{FrameIndex, Slot, Slots};
 
@@ -25,7 +27,7 @@ pub(super) struct Arrays {
     /// It can name textures that have since been removed.
     queue: VecDeque<Slot>,
     /// The open ones, each with the last frame that used it.
-    open: Lru<Slot, FrameIndex>,
+    open: LruCache<Slot, FrameIndex, FxBuildHasher>,
     /// The bytes that arrays may take, do take, and are about to give back.
     room: u64,
     taken: u64,
@@ -35,7 +37,14 @@ pub(super) struct Arrays {
 impl Default for Arrays {
     fn default() -> Self {
         let (arrays, queue) = Default::default();
-        Self { arrays, queue, open: new_lru(), room: 0, taken: 0, closing: 0 }
+        Self {
+            arrays,
+            queue,
+            open: LruCache::unbounded_with_hasher(FxBuildHasher),
+            room: 0,
+            taken: 0,
+            closing: 0,
+        }
     }
 }
 

@@ -7,9 +7,8 @@
 //!               └────── Failed ◀───────┘
 //! ```
 
-use rustc_hash::FxHashMap;
-
 use super::LoadId;
+use super::runs::RunMap;
 use crate::Error;
 use crate::texture::{FrameIndex, Page, Slot, Slots, Tile, Why};
 
@@ -229,7 +228,7 @@ pub(super) enum Obstacle {
 
 #[derive(Default)]
 struct Texture {
-    entries: FxHashMap<Tile, Entry>,
+    entries: RunMap<Entry>,
     tallies: Tallies,
     obstacle: Obstacle,
 }
@@ -252,8 +251,9 @@ impl Entries {
         debug_assert!(removed.is_none_or(|texture| texture.tallies == Tallies::default()));
     }
 
+    #[inline]
     pub fn get(&self, tile: Tile) -> Option<&Entry> {
-        self.textures.get(tile.slot())?.entries.get(&tile)
+        self.textures.get(tile.slot())?.entries.get(tile)
     }
 
     pub fn state(&self, tile: Tile) -> Option<State> {
@@ -267,16 +267,18 @@ impl Entries {
     }
 
     /// The one way to change an entry, so that the tallies follow.
+    #[inline]
     pub fn update<T>(&mut self, tile: Tile, change: impl FnOnce(&mut Entry) -> T) -> Option<T> {
         let texture = self.textures.get_mut(tile.slot())?;
-        let entry = texture.entries.get_mut(&tile)?;
+        let entry = texture.entries.get_mut(tile)?;
         let before = (entry.tallies(tile), entry.pages);
         let result = change(entry);
         let after = (entry.tallies(tile), entry.pages);
         if before != after {
+            let kept = if before.1 == after.1 { before.0 & after.0 } else { 0 };
             for tallies in [&mut texture.tallies, &mut self.totals[texture.obstacle as usize]] {
-                tallies.add(before, -1);
-                tallies.add(after, 1);
+                tallies.add((before.0 & !kept, before.1), -1);
+                tallies.add((after.0 & !kept, after.1), 1);
             }
         }
         Some(result)
@@ -288,7 +290,7 @@ impl Entries {
 
     pub fn remove(&mut self, tile: Tile) -> Option<Entry> {
         let texture = self.textures.get_mut(tile.slot())?;
-        let entry = texture.entries.remove(&tile)?;
+        let entry = texture.entries.remove(tile)?;
         for tallies in [&mut texture.tallies, &mut self.totals[texture.obstacle as usize]] {
             tallies.add((entry.tallies(tile), entry.pages), -1);
         }
@@ -299,18 +301,12 @@ impl Entries {
         self.textures.get(slot).map_or(0, |texture| texture.entries.len())
     }
 
-    /// Makes room for a texture to have this many entries. Growing by doubling would touch twice the
-    /// fresh memory, which costs more than all the rest of a frame's feedback.
-    pub fn reserve(&mut self, slot: Slot, len: usize) {
-        let entries = &mut self.textures[slot].entries;
-        entries.reserve(len.saturating_sub(entries.len()));
-    }
-
     /// Some of a texture's tiles, sorted so that rows stay together.
     pub fn tiles_of(&self, slot: Slot, keep: impl Fn(Tile, &Entry) -> bool) -> Vec<Tile> {
-        let entries = self.textures.get(slot).into_iter().flat_map(|texture| &texture.entries);
+        let entries =
+            self.textures.get(slot).into_iter().flat_map(|texture| texture.entries.iter());
         let mut tiles: Vec<_> =
-            entries.filter(|(tile, entry)| keep(**tile, entry)).map(|(tile, _)| *tile).collect();
+            entries.filter(|(tile, entry)| keep(*tile, entry)).map(|(tile, _)| tile).collect();
         tiles.sort_unstable();
         tiles
     }

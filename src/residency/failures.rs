@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::recency::{Lru, new_lru};
+use super::lru::Lru;
 use crate::texture::{FrameIndex, Slot, Tile};
 
 /// The wait before the second and the third attempt at a tile.
@@ -27,11 +27,12 @@ struct Outage {
     next_probe: Option<Duration>,
 }
 
+#[derive(Default)]
 pub(super) struct Failures {
     /// Every failed tile, in the order of failing.
-    failed: Lru<Tile, ()>,
+    failed: Lru<()>,
     /// Those that frames have asked for, with the last frame that did.
-    asked_by_frames: Lru<Tile, FrameIndex>,
+    asked_by_frames: Lru<FrameIndex>,
     /// Those that the host has asked for since the last frame.
     asked_by_host: FxHashSet<Tile>,
     /// Those that it has requested, and that no `wait` has told it of.
@@ -42,34 +43,22 @@ pub(super) struct Failures {
     probes: BTreeSet<(Duration, Slot)>,
 }
 
-impl Default for Failures {
-    fn default() -> Self {
-        Self {
-            failed: new_lru(),
-            asked_by_frames: new_lru(),
-            asked_by_host: FxHashSet::default(),
-            unheard: FxHashSet::default(),
-            backing_off: BTreeSet::new(),
-            outages: FxHashMap::default(),
-            probes: BTreeSet::new(),
-        }
-    }
-}
-
 impl Failures {
     /// Notes a failed tile. Returns the oldest, if there are now too many.
     pub fn insert(&mut self, tile: Tile) -> Option<Tile> {
         self.failed.put(tile, ());
-        (self.failed.len() > MOST_FAILED).then(|| self.failed.pop_lru()).flatten().map(|old| old.0)
+        let (oldest, ()) = self.failed.oldest().filter(|_| self.failed.len() > MOST_FAILED)?;
+        self.failed.remove(oldest);
+        Some(oldest)
     }
 
     pub fn contains(&self, tile: Tile) -> bool {
-        self.failed.contains(&tile)
+        self.failed.get(tile).is_some()
     }
 
     pub fn remove(&mut self, tile: Tile) {
-        self.failed.pop(&tile);
-        self.asked_by_frames.pop(&tile);
+        self.failed.remove(tile);
+        self.asked_by_frames.remove(tile);
         self.asked_by_host.remove(&tile);
         self.unheard.remove(&tile);
     }
@@ -85,7 +74,7 @@ impl Failures {
 
     /// The failed tile that was asked for last, if this frame or a later one did that.
     pub fn asked_since(&self, frame: FrameIndex) -> Option<Tile> {
-        self.asked_by_frames.peek_mru().filter(|last| *last.1 >= frame).map(|last| *last.0)
+        self.asked_by_frames.iter().next().filter(|last| last.1 >= frame).map(|last| last.0)
     }
 
     pub fn has_failed_host(&self) -> bool {

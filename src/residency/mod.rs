@@ -27,11 +27,13 @@ mod entries;
 mod events;
 mod failures;
 mod history;
+mod lru;
 #[cfg(test)]
 pub(crate) mod model;
 mod pool;
 mod pressure;
 mod recency;
+mod runs;
 mod standing;
 #[cfg(test)]
 mod tests;

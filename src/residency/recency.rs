@@ -1,17 +1,7 @@
 //! The order in which the tiles that can be evicted were last read.
 
-use std::hash::Hash;
-
-use lru::LruCache;
-use rustc_hash::FxBuildHasher;
-
+use super::lru::Lru;
 use crate::texture::{EvictionOrder, FrameIndex, PageClass, Tile};
-
-pub(super) type Lru<K, V> = LruCache<K, V, FxBuildHasher>;
-
-pub(super) fn new_lru<K: Hash + Eq, V>() -> Lru<K, V> {
-    LruCache::unbounded_with_hasher(FxBuildHasher)
-}
 
 /// A tile, with the last frame known to have read it.
 #[derive(Clone, Copy)]
@@ -27,24 +17,19 @@ pub(super) struct Group {
     pub class: PageClass,
 }
 
+#[derive(Default)]
 pub(super) struct Recency {
     /// An LRU list for each level of each group. There are few groups.
-    groups: Vec<(Group, Vec<Lru<Tile, FrameIndex>>)>,
-    tails: Lru<Tile, FrameIndex>,
+    groups: Vec<(Group, Vec<Lru<FrameIndex>>)>,
+    tails: Lru<FrameIndex>,
 }
 
-fn oldest(list: &Lru<Tile, FrameIndex>) -> Option<Aged> {
-    list.peek_lru().map(|(&tile, &frame)| Aged { tile, frame })
-}
-
-impl Default for Recency {
-    fn default() -> Self {
-        Self { groups: Vec::new(), tails: new_lru() }
-    }
+fn oldest(list: &Lru<FrameIndex>) -> Option<Aged> {
+    list.oldest().map(|(tile, frame)| Aged { tile, frame })
 }
 
 impl Recency {
-    fn list(&mut self, group: Group, tile: Tile) -> &mut Lru<Tile, FrameIndex> {
+    fn list(&mut self, group: Group, tile: Tile) -> &mut Lru<FrameIndex> {
         if tile.is_tail() {
             return &mut self.tails;
         }
@@ -53,7 +38,7 @@ impl Recency {
             self.groups.len() - 1
         });
         let (levels, level) = (&mut self.groups[index].1, tile.level() as usize);
-        levels.resize_with(levels.len().max(level + 1), new_lru);
+        levels.resize_with(levels.len().max(level + 1), Lru::default);
         &mut levels[level]
     }
 
@@ -62,13 +47,14 @@ impl Recency {
     }
 
     pub fn touch(&mut self, group: Group, tile: Tile, frame: FrameIndex) {
-        if let Some(last) = self.list(group, tile).get_mut(&tile) {
-            *last = frame.max(*last);
+        let list = self.list(group, tile);
+        if let Some(last) = list.get(tile) {
+            list.put(tile, frame.max(last));
         }
     }
 
     pub fn remove(&mut self, group: Group, tile: Tile) {
-        self.list(group, tile).pop(&tile);
+        self.list(group, tile).remove(tile);
     }
 
     /// The least recently used tile of each level of some groups. Tails are not among them.
@@ -83,7 +69,7 @@ impl Recency {
 
     /// Most recently used first.
     pub fn tails(&self) -> impl Iterator<Item = Aged> {
-        self.tails.iter().map(|(&tile, &frame)| Aged { tile, frame })
+        self.tails.iter().map(|(tile, frame)| Aged { tile, frame })
     }
 
     pub fn oldest_tail(&self) -> Option<Aged> {

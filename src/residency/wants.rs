@@ -157,6 +157,10 @@ impl Wants {
     /// The queue whose turn it is, and the name at its front.
     pub fn front(&mut self, slot: Slot, skip_host: bool) -> Option<(Queue, Tile)> {
         let lane = &mut self.lanes[slot];
+        if [&lane.pins, &lane.returned, &lane.requests, &lane.lasting].iter().all(|q| q.is_empty())
+        {
+            return Some((Queue::Frames, lane.front(Queue::Frames)?));
+        }
         let is_lastings_turn = lane.loads_started % LASTING_SHARE == LASTING_SHARE - 1;
         let mut first = None;
         for queue in Queue::IN_ORDER.into_iter().filter(|queue| !(skip_host && queue.is_hosts())) {

@@ -403,7 +403,8 @@ pub fn a_stand_in_is_made_around_a_damaged_tile_and_is_never_exact<B: Rig>() {
             false => Ok(()),
         };
         let info = SourceInfo::new(desc).tiled(Extent::new(256, 256));
-        let source = Hooked { info, ..hooked(miptail::Procedural::new(desc, |_, _| [1.0; 4]), fail) };
+        let source =
+            Hooked { info, ..hooked(miptail::Procedural::new(desc, |_, _| [1.0; 4]), fail) };
         let id = streamer.add(source, Sampler::trilinear().fallback([-1.0; 4])).unwrap();
         let level = (side / 32).ilog2();
         // In the tail, between two of its levels, in the hole, and on a finer level above the hole.
@@ -412,7 +413,9 @@ pub fn a_stand_in_is_made_around_a_damaged_tile_and_is_never_exact<B: Rig>() {
             .map(|(uv, above)| Lookup::level(uv, level as f32 + above));
         streamer.sample(id, &lookups).unwrap();
         assert_eq!(streamer.wait(FOREVER).unwrap(), Waited::Failed);
-        for (sample, value) in streamer.sample(id, &lookups).unwrap().iter().zip([1.0, 1.0, 0.0, 0.0]) {
+        for (sample, value) in
+            streamer.sample(id, &lookups).unwrap().iter().zip([1.0, 1.0, 0.0, 0.0])
+        {
             assert!(!sample.exact && distance(sample.color, [value; 4]) < 1e-6, "{sample:?}");
         }
         assert!(streamer.take_errors()[0].to_string().contains("bad checksum"));

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use miptail::{
-    Config, Cpu, Extent, Format, Region, Sampler, SourceInfo, Streamer, TextureDesc,
-    TileSource, Waited,
+    Config, Cpu, Extent, Format, Region, Sampler, SourceInfo, Streamer, TextureDesc, TileSource,
+    Waited,
 };
 
 use crate::scripted::{Gate, Scripted, unmipped};

@@ -81,7 +81,6 @@ impl Residency {
     ) {
         let (layout, policy) = (self.textures[slot].desc.layout, self.textures[slot].desc.policy);
         self.arrays.touch(slot, self.completed());
-        self.entries.reserve(slot, reports.len() + 1);
         let (mut hits, mut misses, mut tails) = (0, 0, Vec::new());
         for report in reports {
             let (named, why) = (report.tile(), report.why());
