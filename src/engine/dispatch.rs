@@ -199,9 +199,14 @@ impl Dispatcher {
         attempt: Attempt,
         now: Duration,
     ) {
-        let Some(pass) = self.passes.get_mut(&source) else { return };
-        for (load, error) in pass.finish(step, result) {
-            self.fail_load(state, load, error, attempt, now);
+        let pyramid = self.pyramid(state, source).cloned();
+        let Some((pass, pyramid)) = self.passes.get_mut(&source).zip(pyramid) else { return };
+        let may_pass =
+            attempt == Attempt::Ordinary && result.as_ref().is_err_and(Error::is_transient);
+        if !(may_pass && pass.retry(&pyramid, step)) {
+            for (load, error) in pass.finish(step, result) {
+                self.fail_load(state, load, error, attempt, now);
+            }
         }
         self.offer_steps(state, source);
     }
@@ -380,7 +385,9 @@ impl Dispatcher {
         now: Duration,
     ) {
         if turn.place == Place::Nowhere {
-            return self.fail(state, turn.source, purpose, TIMED_OUT, Attempt::Last, now);
+            let error =
+                Error::TimedOut("earlier reads, so many of which are stuck that no more start");
+            return self.fail(state, turn.source, purpose, error, Attempt::Last, now);
         }
         let (id, watch) = (self.scheduler.start(turn, bytes, now), Arc::<Watch>::default());
         let has_staging = matches!(job, Job::Load { staging: Some(_), .. });

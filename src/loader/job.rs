@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::pace::Preemption;
 use super::staging::Staging;
 use super::{Cost, TaskId};
 use crate::source::{Inputs, Part, Pyramid, Reading, StepId, Watch, zeroed};
@@ -51,11 +52,12 @@ pub(crate) enum Texels {
     Unstaged(Vec<u8>),
 }
 
-/// The buffers that a thread keeps from one task to the next.
+/// What a thread keeps from one task to the next.
 #[derive(Default)]
 pub(super) struct Scratch {
     tile: Vec<u8>,
     load: Vec<u8>,
+    pub preemption: Preemption,
 }
 
 /// Lays out sorted tiles of one level, or a tail, as pieces of one buffer.

@@ -16,8 +16,28 @@ const WAITING_RATIO: u32 = 4;
 pub(crate) struct Cost {
     /// The time for which it ran on a core.
     pub cpu: Duration,
-    /// The time from its start to its end, less any that it spent waiting for other tasks.
+    /// The time from its start to its end, less any that it spent waiting for other tasks or for a core.
     pub wall: Duration,
+}
+
+/// How long a thread has been ready to run while others had the cores. On a busy machine, that would
+/// otherwise make a source that computes look like one that waits. Only Linux tells.
+#[derive(Default)]
+pub(super) struct Preemption(Duration);
+
+impl Preemption {
+    /// Takes this thread's time in the run queue since the last call out of a task's cost. A task that
+    /// cannot be mistaken is left as it is, since asking costs as much as a short one.
+    pub fn discount(&mut self, cost: Cost) -> Cost {
+        if !cfg!(target_os = "linux") || cost.wall < NEGLIGIBLE {
+            return cost;
+        }
+        let statistics = std::fs::read_to_string("/proc/thread-self/schedstat").unwrap_or_default();
+        let nanoseconds = statistics.split(' ').nth(1).and_then(|field| field.parse().ok());
+        let total = nanoseconds.map_or(self.0, Duration::from_nanos);
+        let queued = total.saturating_sub(std::mem::replace(&mut self.0, total));
+        Cost { wall: cost.wall.saturating_sub(queued).max(cost.cpu), ..cost }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -26,15 +26,19 @@ const HEAD_START: Duration = Duration::from_secs(1);
 const STEP_SHARE: u32 = 4;
 /// Running tasks are looked at this often.
 const REVIEW: Duration = Duration::from_millis(25);
-/// A core thread is replaced when its task has taken this much longer than usual.
+/// A core thread is replaced when its task has taken this much longer than usual, or the second much
+/// longer still if its source keeps answering.
 const OVERDUE: Duration = Duration::from_millis(100);
+const ANSWERING_GRACE: Duration = Duration::from_millis(200);
 /// A task has stalled when its source has not answered for this much longer than usual.
 const STALL: Duration = Duration::from_secs(1);
 /// A task of a large tile is allowed these times, for each MiB, before it has stalled or timed out.
 const STALL_PER_MIB: Duration = Duration::from_millis(100);
 const TIMEOUT_PER_MIB: Duration = Duration::from_secs(1);
-/// With this many threads stuck, only sources that have been seen to answer get more.
-const MOST_STUCK: usize = 256;
+/// With this many threads stuck, each source may have only one. With the second many, only sources that
+/// have been seen to answer get a thread at all.
+const MANY_STUCK: usize = 256;
+const MOST_STUCK: usize = 4096;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Limits {
@@ -99,7 +103,7 @@ pub(crate) struct TaskId(u64);
 /// What the caller must do about a task that is taking long. Each comes at most once, in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Verdict {
-    /// Start another core thread, and have this task's end with it.
+    /// If it has a core thread, start another, and have its own end with it.
     Replace,
     /// Let others have whatever was set aside for it.
     Stalled,
@@ -110,7 +114,7 @@ pub(crate) enum Verdict {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Standing {
     Active(Place),
-    /// It has lost its core thread.
+    /// It has lost its core thread, or its place among the large tasks.
     Replaced,
     Stalled,
     TimedOut,
@@ -158,9 +162,10 @@ struct Source {
 }
 
 impl Source {
-    /// Whether it may be holding a file open for a task that is still counted on.
+    /// Whether it counts against the limit of open sources. One whose reads have all stalled does not,
+    /// or enough of those would keep every other source out.
     fn is_busy(&self) -> bool {
-        self.active + self.large + self.stalled > 0
+        self.active + self.large > 0
     }
 
     fn urgency(&self) -> Option<Urgency> {
@@ -310,7 +315,7 @@ impl Scheduler {
         let workers = self.limits.workers;
         let waits = line == Line::Waits
             || (line == Line::Unknown && self.newcomers.habit() == Habit::Waits);
-        if line == Line::Refused || (line == Line::Unknown && self.counts.timed_out >= MOST_STUCK) {
+        if line == Line::Refused || (line == Line::Unknown && self.counts.stuck() >= MOST_STUCK) {
             Some(Place::Nowhere)
         } else if !self.has_open_source() {
             None
@@ -322,7 +327,7 @@ impl Scheduler {
             (self.core.len() < 2 * workers).then_some(Place::Core)
         } else {
             // Tasks that are stuck may be holding the staging buffers.
-            let stuck = self.counts.replaced + self.counts.stalled + self.counts.timed_out;
+            let stuck = self.counts.replaced + self.counts.stuck();
             (room.has_heap && self.core.len() < workers.min(stuck)).then_some(Place::Core)
         }
     }
@@ -428,9 +433,15 @@ impl Scheduler {
         match task.standing {
             Standing::TimedOut => None,
             Standing::Stalled => (silence > timeout).then_some(Verdict::TimedOut),
-            Standing::Active(Place::Core) => (age > (OVERDUE + 4 * usual) * caution
-                || silence > timeout)
-                .then_some(Verdict::Replace),
+            Standing::Active(Place::Core) => {
+                let allowed = (OVERDUE + 4 * usual) * caution;
+                (silence > allowed.min(timeout) || age > allowed + ANSWERING_GRACE * caution)
+                    .then_some(Verdict::Replace)
+            }
+            // Its decoding may be sound, so it goes on, but a few others can start beside it.
+            Standing::Active(Place::Large) if age > STALL && self.counts.replaced < 4 => {
+                Some(Verdict::Replace)
+            }
             _ => (silence > stall.min(timeout)).then_some(Verdict::Stalled),
         }
     }
@@ -490,7 +501,7 @@ impl Scheduler {
 
     /// How many of a source's tasks may be stalled or timed out before it gets no more.
     fn most_stuck(&self, source: &Source) -> usize {
-        let is_crowded = self.counts.stalled + self.counts.timed_out >= MOST_STUCK;
+        let is_crowded = self.counts.stuck() >= MANY_STUCK;
         if source.is_serial || is_crowded { 1 } else { (2 * self.limits.workers).max(16) }
     }
 
@@ -538,13 +549,17 @@ impl Scheduler {
         if joins_large && !std::mem::replace(&mut source.is_listed_large, true) {
             self.large_line.push_back(id);
         }
-        if source.is_removed && !source.is_busy() && source.timed_out == 0 {
+        if source.is_removed && !source.is_busy() && source.stalled + source.timed_out == 0 {
             self.sources.remove(&id);
         }
     }
 }
 
 impl Counts {
+    fn stuck(&self) -> usize {
+        self.stalled + self.timed_out
+    }
+
     /// The count of tasks with this standing. Those on core threads are listed instead.
     fn of(&mut self, standing: Standing) -> Option<&mut usize> {
         match standing {

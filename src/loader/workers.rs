@@ -159,7 +159,7 @@ impl Common {
             self.open_sources.end(&pyramid);
             let wall = started.elapsed().saturating_sub(watch.time_queued());
             let cpu = cpu_started.and_then(|started| started.try_elapsed()).unwrap_or(wall);
-            cost = Some(Cost { cpu, wall });
+            cost = Some(scratch.preemption.discount(Cost { cpu, wall }));
         } else {
             drop(job);
         }

@@ -100,8 +100,10 @@ pub(crate) enum TailCost {
     Read,
     /// A pass over the source.
     Pass,
-    /// A pass so long that only a caller who has asked for the tail itself should wait for it.
+    /// A pass so long that a frame's misses should not be waited for along with it.
     LongPass,
+    /// A pass so long that only a caller who has asked for the tail itself should wait for it.
+    HugePass,
 }
 
 /// All that residency is told about a texture.
@@ -127,9 +129,10 @@ impl Texture {
         self.desc.grains[(tile.level() as usize).min(self.desc.grains.len() - 1)]
     }
 
-    /// The role of its tail when nobody has asked for that itself.
-    fn stand_in_role(&self) -> Role {
-        if self.desc.tail_cost == TailCost::LongPass { Role::SlowStandIn } else { Role::StandIn }
+    /// The role of its tail when nobody has asked for that itself, for one who will not wait for a tail
+    /// that costs `too_much`.
+    fn stand_in_role(&self, too_much: TailCost) -> Role {
+        if self.desc.tail_cost >= too_much { Role::SlowStandIn } else { Role::StandIn }
     }
 
     fn group(&self) -> Group {
@@ -158,6 +161,8 @@ pub(crate) struct Residency {
     pressure: Pressure,
     /// The textures whose next pin or request has found no room.
     blocked: Vec<Slot>,
+    /// The last frame that missed a tile which the host had asked for too.
+    missed_a_request: FrameIndex,
     failures: Failures,
     tickets: Tickets,
     /// For reading ahead: the first and last frames known to have needed each tile.
@@ -188,6 +193,7 @@ impl Residency {
             lapsed: History::default(),
             pressure: Pressure::default(),
             blocked: Vec::new(),
+            missed_a_request: FrameIndex::default(),
             failures: Failures::default(),
             tickets: Tickets::default(),
             needed: FxHashMap::default(),

@@ -36,7 +36,7 @@ impl World {
     }
 
     fn add(&mut self, slot: u32) {
-        let tail_cost = if slot == 4 { TailCost::LongPass } else { TailCost::Read };
+        let tail_cost = if slot == 4 { TailCost::HugePass } else { TailCost::Read };
         self.offers.remove(&Slot(slot));
         self.model.add(
             slot,

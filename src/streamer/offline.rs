@@ -8,6 +8,7 @@ use super::{Streamer, Waited};
 use crate::backend::Backend;
 use crate::engine::State;
 use crate::error::require;
+use crate::residency::Residency;
 use crate::texture::PAGE_BYTES;
 use crate::{Error, Result};
 
@@ -160,7 +161,7 @@ impl<B: Backend> Streamer<B> {
             let failure = state.residency.last_failure().and_then(|tile| state.error_of(tile));
             (state.residency.totals().loads, u64::from(state.residency.capacity()), failure)
         };
-        let outcome = self.wait_and(Duration::MAX, look)?;
+        let outcome = self.wait_and(Duration::MAX, Residency::progress_of_misses, look)?;
         let (waited, (loads, pages, failure)) = outcome.ok_or(Error::TimedOut("a pass's tiles"))?;
         let has_loaded = std::mem::replace(&mut passes.loads, loads) != loads;
         let is_short = waited == Waited::OverBudget;

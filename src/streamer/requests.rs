@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::{Streamer, Ticket, TicketStatus, Waited};
 use crate::backend::{Backend, Front};
 use crate::engine::{Shared, State};
-use crate::residency::{Progress, Wanted};
+use crate::residency::{Progress, Residency, Wanted};
 use crate::source::{SourceId, zeroed};
 use crate::texture::{Extent, PAGE_BYTES, Region, TextureId, blit};
 use crate::{Error, Result};
@@ -100,7 +100,8 @@ impl<B: Backend> Streamer<B> {
     }
 
     /// Like [`request`](Self::request), with a ticket through which the request can be polled, waited for
-    /// and cancelled. The ticket follows the region's own tiles, not the tail that comes with them.
+    /// and cancelled. The ticket follows only the region's own tiles. The tail is loaded too, unless it
+    /// would have to be made from over 64 MiB of finer levels.
     pub fn request_with_ticket(
         &mut self,
         id: TextureId,
@@ -186,8 +187,11 @@ impl<B: Backend> Streamer<B> {
     ///
     /// A tile whose failure [is transient](Error::is_transient) counts as failed after its third attempt,
     /// although it is still being tried in the background.
+    ///
+    /// A tail that nobody has named is not waited for if it must be made from much of the source: over
+    /// 64 MiB for a frame's misses, or over 1 GiB for a request or a pin. It is made in the background.
     pub fn wait(&mut self, limit: Duration) -> Result<Waited> {
-        self.wait_and(limit, |_| ())
+        self.wait_and(limit, Residency::progress, |_| ())
             .map(|outcome| outcome.map_or(Waited::TimedOut, |outcome| outcome.0))
     }
 
@@ -195,13 +199,14 @@ impl<B: Backend> Streamer<B> {
     pub(super) fn wait_and<T>(
         &mut self,
         limit: Duration,
+        progress: fn(&Residency) -> Progress,
         look: impl Fn(&State) -> T,
     ) -> Result<Option<(Waited, T)>> {
         self.end_frame()?;
         self.has_waited = true;
         let begun = self.shared.table.lock().begun();
         self.shared.wait_for(limit, |state| {
-            let waited = match state.residency.progress() {
+            let waited = match progress(&state.residency) {
                 _ if state.residency.completed() < begun => return None,
                 Progress::Busy => return None,
                 Progress::Done => Waited::Resident,

@@ -14,8 +14,9 @@ use crate::{Error, Result, TileSource};
 
 /// A tile that is made from more of the source than this has a load to itself.
 const SLOW_TILE_BYTES: u64 = 8 << 20;
-/// Nobody waits for a tail that is made from more than this, unless they have asked for the tail itself.
-const SLOW_TAIL_BYTES: u64 = 64 << 20;
+/// A tail that is made from more than these takes a long pass, or a huge one.
+const LONG_PASS_BYTES: u64 = 64 << 20;
+const HUGE_PASS_BYTES: u64 = 1 << 30;
 
 impl<B: Backend> Streamer<B> {
     /// Adds a texture. Nothing is read or allocated for it until it is sampled or requested.
@@ -192,8 +193,9 @@ fn describe(pyramid: &Pyramid, placement: Placement) -> Result<Description> {
     let levels = layout.desc.levels();
     let tail_cost = match pyramid.footprint(levels - 1) {
         _ if pyramid.is_direct(levels - 1) => TailCost::Read,
-        ..=SLOW_TAIL_BYTES => TailCost::Pass,
-        _ => TailCost::LongPass,
+        bytes if bytes > HUGE_PASS_BYTES => TailCost::HugePass,
+        bytes if bytes > LONG_PASS_BYTES => TailCost::LongPass,
+        _ => TailCost::Pass,
     };
     let grains = (0..levels).map(|level| grain(pyramid, &layout, level)).collect();
     Ok(Description { layout, policy: pyramid.policy, class: placement.class, grains, tail_cost })

@@ -79,3 +79,27 @@ fn a_request_for_level_0_does_not_wait_for_the_tail_of_a_huge_picture() {
     assert_eq!(streamer.wait(FOREVER).unwrap(), Waited::Resident);
     assert_eq!(streamer.read(id, 0, Region::new(99_000, 0, 1, 1)).unwrap(), [[1.0; 4]]);
 }
+
+#[test]
+fn a_pass_goes_on_through_reads_that_fail_now_and_then() {
+    let (mut streamer, reads) = (streamer(), AtomicU64::new(0));
+    let flaky = Scripted(unmipped(4096, 256), move |_, _| match reads.fetch_add(1, SeqCst) % 30 {
+        29 => Err(miptail::Error::transient("503")),
+        _ => Ok(()),
+    });
+    let id = streamer.add(flaky, Sampler::point()).unwrap();
+    assert_eq!(streamer.read(id, 12, Region::new(0, 0, 1, 1)).unwrap(), [[1.0; 4]]);
+    assert!(streamer.take_errors().is_empty());
+}
+
+#[test]
+fn waiting_for_a_pin_brings_the_tail_of_a_large_picture_and_a_ticket_starts_no_pass() {
+    let (mut streamer, (source, texels)) = (streamer(), counted(unmipped(5000, 256)));
+    let (id, region) = (streamer.add(source, Sampler::point()).unwrap(), Region::new(0, 0, 1, 1));
+    streamer.request_with_ticket(id, 0, region).unwrap().wait(FOREVER);
+    streamer.wait(FOREVER).unwrap();
+    assert_eq!(texels.load(SeqCst), 256 * 256);
+    let _pin = streamer.pin(id, 0, region).unwrap();
+    assert_eq!(streamer.wait(FOREVER).unwrap(), Waited::Resident);
+    assert_eq!(streamer.begin_frame().unwrap().fetch(id, 0, [4000, 4000, 0]).color, [1.0; 4]);
+}

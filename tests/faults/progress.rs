@@ -85,7 +85,7 @@ fn a_picture_heals_by_itself_after_an_outage_and_the_host_is_woken() {
 
 #[test]
 fn stalled_sources_hold_up_no_other_however_many_they_are() {
-    for (stalled, tile) in [(1, 1024), (1, 128), (30, 128)] {
+    for (stalled, tile) in [(1, 1024), (1, 128), (30, 128), (200, 128)] {
         let (mut streamer, gate) = (streamer(), Gate::default());
         let mut add = |_| streamer.add(gate.source(mipmapped(4096, tile)), Sampler::point());
         let ids: Vec<_> = (0..stalled).map(|i| add(i).unwrap()).collect();
@@ -252,4 +252,46 @@ fn an_id_means_nothing_to_another_streamer() {
     }
     let frame = second.begin_frame().unwrap();
     assert!(!frame.sample(id, Lookup::level([0.5; 2], 0.0)).exact);
+}
+
+#[test]
+fn a_new_texture_loads_although_hundreds_of_reads_have_timed_out() {
+    let config = Config::default().workers(2).read_timeout(Duration::from_millis(100));
+    let (mut streamer, gate) = (with(config), Gate::default());
+    for _ in 0..300 {
+        let id = streamer.add(gate.source(mipmapped(64, 64)), Sampler::point()).unwrap();
+        streamer.request(id, 0, Region::new(0, 0, 1, 1)).unwrap();
+    }
+    assert_eq!(streamer.wait(FOREVER).unwrap(), Waited::Failed);
+    let healthy = streamer.add(marked(1, 64), Sampler::point()).unwrap();
+    redraw_until(|| shows(&mut streamer, healthy, Region::new(0, 0, 1, 1)));
+    gate.open();
+}
+
+#[test]
+fn an_offline_render_does_not_wait_for_another_textures_request() {
+    let (mut streamer, gate) = (streamer(), Gate::default());
+    let held = streamer.add(gate.source(mipmapped(512, 128)), Sampler::point()).unwrap();
+    let own = streamer.add(marked(1, 512), Sampler::point()).unwrap();
+    streamer.request(held, 0, Region::new(0, 0, 512, 512)).unwrap();
+    let pass = |streamer: &mut Streamer<Cpu>, items: &[u32]| {
+        let is_exact = shows(streamer, own, Region::new(0, 0, 2, 2));
+        Ok::<_, Error>(if is_exact { Vec::new() } else { items.to_vec() })
+    };
+    streamer.until_exact(1, pass).unwrap();
+    assert!(streamer.take_errors().is_empty(), "it waited until the other timed out");
+    gate.open();
+}
+
+#[test]
+fn a_stalled_whole_picture_does_not_keep_another_from_being_decoded() {
+    let (mut streamer, gate) = (with(Config::default().workers(2)), Gate::default());
+    let stalled = streamer.add(gate.source(unmipped(16384, 16384)), Sampler::point()).unwrap();
+    streamer.request(stalled, 0, Region::new(0, 0, 1, 1)).unwrap();
+    gate.wait_for_arrivals(1);
+    let healthy =
+        streamer.add(slow(unmipped(2048, 2048), Duration::ZERO), Sampler::point()).unwrap();
+    let ticket = streamer.request_with_ticket(healthy, 0, Region::new(0, 0, 1, 1)).unwrap();
+    // The first counts as stalled only after 100 s.
+    assert!(matches!(ticket.wait(Duration::from_secs(90)), miptail::TicketStatus::Resident));
 }

@@ -138,6 +138,9 @@ impl Residency {
         if why == Why::Asked {
             let has_failed = self.entries.update(tile, |entry| {
                 entry.role = Role::Named;
+                if entry.is_for_host() && entry.state().is_pending() {
+                    self.missed_a_request = frame;
+                }
                 entry.failure.is_some()
             });
             match has_failed {
@@ -213,7 +216,8 @@ impl Residency {
 
     /// Reading or missing any tile keeps its tail, and brings that back if it has gone.
     fn want_stand_in(&mut self, tail: Tile, now: Duration, found: &mut Findings) {
-        let (frame, role) = (self.completed(), self.textures[tail.slot()].stand_in_role());
+        let (frame, role) =
+            (self.completed(), self.textures[tail.slot()].stand_in_role(TailCost::LongPass));
         if self.entries.get(tail).is_none() {
             if self.is_offline && self.textures[tail.slot()].desc.tail_cost != TailCost::Read {
                 return;

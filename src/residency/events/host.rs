@@ -6,7 +6,7 @@ use rustc_hash::FxHashSet;
 
 use crate::residency::entries::{Entry, Obstacle, Role, State, Tally};
 use crate::residency::wants::Queue;
-use crate::residency::{Residency, TicketId};
+use crate::residency::{Residency, TailCost, TicketId};
 use crate::texture::{FrameIndex, Slot, Tile};
 
 /// How the host is asking for a tile.
@@ -49,32 +49,41 @@ impl Residency {
 
     /// Loads tiles, and keeps them at least until a frame has been able to read them.
     pub fn request(&mut self, wanted: &Wanted, now: Duration) {
-        self.ask_for_all(wanted, Interest::Request, Interest::Request, now);
+        self.ask_for_all(wanted, Interest::Request, Some(Interest::Request), now);
     }
 
     /// Likewise, with a ticket that waits for the tiles that were named.
     pub fn request_with_ticket(&mut self, wanted: &Wanted, now: Duration) -> TicketId {
         let ticket = self.tickets.issue();
-        self.ask_for_all(wanted, Interest::Ticket(ticket), Interest::Request, now);
+        // A long pass for the tail would go on after the ticket was cancelled.
+        let is_short = self.textures[wanted.slot].desc.tail_cost < TailCost::LongPass;
+        self.ask_for_all(
+            wanted,
+            Interest::Ticket(ticket),
+            is_short.then_some(Interest::Request),
+            now,
+        );
         ticket
     }
 
     /// Loads tiles and keeps them. Their texture's tail must be known, and they must fit.
     pub fn pin(&mut self, wanted: &Wanted, now: Duration) {
-        self.ask_for_all(wanted, Interest::Pin, Interest::Pin, now);
+        self.ask_for_all(wanted, Interest::Pin, Some(Interest::Pin), now);
     }
 
     fn ask_for_all(
         &mut self,
         wanted: &Wanted,
         named: Interest,
-        stand_ins: Interest,
+        stand_ins: Option<Interest>,
         now: Duration,
     ) {
-        let role = self.textures[wanted.slot].stand_in_role();
+        let role = self.textures[wanted.slot].stand_in_role(TailCost::HugePass);
         self.arrays.touch(wanted.slot, self.clock.begun);
         self.compact_queues(wanted.slot);
-        wanted.stand_ins.iter().for_each(|&tail| self.ask(tail, stand_ins, role, now));
+        if let Some(interest) = stand_ins {
+            wanted.stand_ins.iter().for_each(|&tail| self.ask(tail, interest, role, now));
+        }
         wanted.named.iter().for_each(|&tile| self.ask(tile, named, Role::Named, now));
     }
 

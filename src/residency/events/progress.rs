@@ -47,6 +47,22 @@ impl Residency {
         }
     }
 
+    /// The same, but without waiting for requests and pins, unless the last frame missed one of those.
+    pub fn progress_of_misses(&self) -> Progress {
+        let has_only_requests = self.entries.count(Tally::Awaited)
+            == self.entries.count(Tally::AwaitedByHost)
+            && self.missed_a_request != self.completed()
+            && !self.pressure.is_relieved();
+        // Requests that are loading may hold the pages that the misses lack.
+        let lacks_room = self.pressure.is_unmet_since(self.clock.first_unreported());
+        match self.progress() {
+            Progress::Busy if has_only_requests && !lacks_room => {
+                self.last_failure().map_or(Progress::Done, |_| Progress::Failed)
+            }
+            progress => progress,
+        }
+    }
+
     /// The failed tile that was asked for last, by the frames that a `wait` would report on.
     pub fn last_failure(&self) -> Option<Tile> {
         self.failures.asked_since(self.clock.first_unreported())

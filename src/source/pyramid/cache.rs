@@ -290,10 +290,10 @@ impl TileCache {
         owned.makers.iter_mut().for_each(|(key, maker)| maker.is_stale |= is_stale(key));
     }
 
-    /// Lets one source's failed tiles be read again.
-    pub(super) fn forget_failures(&self, owner: SourceId) {
+    /// Lets those of one source's failed tiles be read again whose errors are of some kind.
+    pub(super) fn forget_failures(&self, owner: SourceId, is_of_kind: fn(&Error) -> bool) {
         if let Some(owned) = self.state.lock().owners.get_mut(&owner) {
-            owned.failures.clear();
+            owned.failures.retain(|_, failure| !is_of_kind(&failure.error));
         }
     }
 

@@ -154,7 +154,7 @@ impl Pyramid {
 
     /// Lets the stored tiles that have failed be read again.
     pub fn forget_failures(&self) {
-        self.cache.forget_failures(self.id);
+        self.cache.forget_failures(self.id, |_| true);
     }
 
     fn invalidations(&self) -> u64 {

@@ -23,6 +23,9 @@ const LARGE_STEPS_AHEAD: usize = 32;
 const OLDEST_SHARE: u32 = 8;
 /// A source whose first steps all find nothing readable is given up after this many.
 const HOPELESS_STEPS: u32 = 256;
+/// Each step that succeeds earns the pass one retry of a step, up to this many. So a source that fails
+/// now and then costs only those steps, and one that is down soon fails its goals.
+const MOST_RETRIES: u32 = 8;
 
 /// Names a step to [`Pass::finish`].
 #[derive(Clone, Copy)]
@@ -75,6 +78,7 @@ pub(crate) struct Pass<G> {
     reached: VecDeque<G>,
     invalidations: u64,
     turns: u32,
+    retries: u32,
     /// How many steps have found nothing readable, or `None` once one has.
     barren_steps: Option<u32>,
 }
@@ -89,6 +93,7 @@ impl<G: Copy + Eq + Hash> Pass<G> {
             reached: VecDeque::new(),
             invalidations: pyramid.invalidations(),
             turns: 0,
+            retries: 2,
             barren_steps: Some(0),
         }
     }
@@ -167,7 +172,7 @@ impl<G: Copy + Eq + Hash> Pass<G> {
 
     pub fn take_step(&mut self, pyramid: &Pyramid, is_large: bool) -> Option<Step> {
         let key = if is_large { &mut self.ready_large } else { &mut self.ready }.pop_front()?;
-        let parts = std::mem::take(&mut self.nodes.get_mut(&Name::Tile(key))?.inputs);
+        let parts = self.nodes.get(&Name::Tile(key))?.inputs.clone();
         let invalidations = self.invalidations;
         self.turns = self.turns.wrapping_add(1);
         Some(Step {
@@ -175,6 +180,18 @@ impl<G: Copy + Eq + Hash> Pass<G> {
             inputs: Inputs { parts, invalidations },
             bytes: pyramid.planes.bytes(key.region),
         })
+    }
+
+    /// Has a step run again, whose failure may pass. Returns false if the pass has no retry left.
+    pub fn retry(&mut self, pyramid: &Pyramid, step: StepId) -> bool {
+        if self.retries == 0 || step.invalidations != self.invalidations {
+            return false;
+        }
+        self.retries -= 1;
+        pyramid.cache.forget_failures(pyramid.id, Error::is_transient);
+        let is_large = pyramid.planes.is_large(step.key.plane);
+        if is_large { &mut self.ready_large } else { &mut self.ready }.push_back(step.key);
+        true
     }
 
     /// Takes in a step's result. Returns the goals that have failed because of it, and why.
@@ -187,6 +204,7 @@ impl<G: Copy + Eq + Hash> Pass<G> {
             Ok(part) => part,
             Err(error) => return self.fail_goals_above(name, &error, true),
         };
+        self.retries = (self.retries + 1).min(MOST_RETRIES);
         let (hole, has_texels) = match &part {
             Part::Whole(_) => (None, true),
             Part::Patched(_, coverage) => (coverage.hole.clone(), coverage.has_texels),
