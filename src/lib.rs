@@ -47,6 +47,7 @@ mod texture;
 
 pub use backend::{AnyBackend, Backend, Cpu, Cuda};
 pub use bake::{BakeOptions, Compression, bake};
+pub use codec::{JpegColor, Predictor, TileCoding};
 pub use cudarc;
 pub use error::{Error, Result};
 pub use open::{UdimMember, is_udim, open, open_udim};

@@ -3,9 +3,9 @@
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
-use miptail::{Cpu, Lookup, Region, Sampler, Streamer};
+use miptail::{Cpu, Lookup, Region, Sampler, Streamer, Viewport};
 
-use crate::sources::{InRam, Noise};
+use crate::sources::{InRam, Noise, Repeated};
 use crate::workloads::{Bench, Device, LIMIT, Probe, Workload, median, on_all_cores};
 use crate::{Measured, Result};
 
@@ -64,7 +64,11 @@ impl Device for Host {
     }
 
     fn own_workloads() -> Vec<Workload<Self>> {
-        vec![("sampling", sampling)]
+        vec![
+            ("sampling", sampling),
+            ("draw", |bench| draw(bench, &[1.0])),
+            ("draw-zoomed", |bench| draw(bench, &[0.13, 0.7, 1.3, 1.9, 2.7])),
+        ]
     }
 }
 
@@ -85,4 +89,33 @@ fn sampling(bench: &mut Bench<Host>) -> Result<Measured> {
         Ok(1920.0 * 1080.0 / 1e6 / on_all_cores(1080, row))
     })?;
     Ok(Measured::new(rate, "Msamples/s"))
+}
+
+/// Milliseconds for a resident 1080p view of a photograph, at the slowest of these texels a pixel.
+fn draw(bench: &mut Bench<Host>, zooms: &[f64]) -> Result<Measured> {
+    let (mut streamer, mut pixels) = (bench.streamer(512)?, vec![[0; 4]; 1920 * 1080]);
+    let id = streamer.add(
+        Repeated(crate::files::earth()?, miptail::Extent::new(5400, 4000)),
+        Sampler::trilinear(),
+    )?;
+    let mut times = Vec::new();
+    for &zoom in zooms {
+        let view = Viewport::new(1920, 1080).at([100.0, 500.0], zoom);
+        while !streamer.draw(id, &view, &mut pixels)? {
+            streamer.wait(LIMIT)?;
+        }
+        times.push(median(15, |_| {
+            let started = Instant::now();
+            streamer.draw(id, &view, &mut pixels)?;
+            Ok(1e3 * started.elapsed().as_secs_f64())
+        })?);
+    }
+    let mut copy = pixels.clone();
+    let copying = median(15, |_| {
+        let started = Instant::now();
+        black_box(&mut copy).copy_from_slice(&pixels);
+        Ok(1e3 * started.elapsed().as_secs_f64())
+    })?;
+    let slowest = times.iter().copied().fold(0.0, f64::max);
+    Ok(Measured::new(slowest, "ms").beside(copying, format!("one copy; {times:.1?} at {zooms:?}")))
 }

@@ -10,9 +10,11 @@ use miptail::cudarc::driver::{
 use miptail::cudarc::nvrtc::Ptx;
 use miptail::{Cuda, Format, Region, Sampler, Streamer, TextureDesc, TileSource};
 
+use crate::files::Kind;
+use crate::from_files::Texels;
 use crate::sources::{InRam, Noise};
 use crate::workloads::{
-    Bench, Device, HEIGHT, LIMIT, Probe, WIDTH, Workload, median, quantile, shuffled_tiles,
+    Bench, Device, HEIGHT, LIMIT, Probe, View, WIDTH, Workload, median, quantile, shuffled_tiles,
 };
 use crate::{Measured, Result};
 
@@ -199,22 +201,42 @@ impl Device for Gpu {
     }
 
     fn own_workloads() -> Vec<Workload<Self>> {
-        vec![("hitch", hitch), ("sampling", sampling)]
+        vec![("hitch", hitch), ("file-hitch", file_hitch), ("sampling", sampling)]
     }
 }
 
-/// Frames of 0.5 ms run back to back, and never wait, while scattered tiles come and go.
+const HITCH_TILES: usize = 2048;
+
 fn hitch(bench: &mut Bench<Gpu>) -> Result<Measured> {
-    const TILES: u32 = 2048;
-    let ((mut streamer, id), mut streaming) = (bench.large(256)?, Vec::new());
+    let (streamer, id) = bench.large(256)?;
+    let view = |tiles: &[u32]| bench.view(id, tiles.iter().copied());
+    let views: Vec<_> = shuffled_tiles(0).chunks(HITCH_TILES).map(view).collect();
+    added_to_frames(bench, streamer, views.iter())
+}
+
+fn file_hitch(bench: &mut Bench<Gpu>) -> Result<Measured> {
+    let (path, mut streamer) = (bench.file(Kind::Jpeg)?, bench.with_few_workers(256, true)?);
+    let id = streamer.add(miptail::open(&path)?, Sampler::point().raw())?;
+    let views = Texels::of(&path)?.scattered(id, HITCH_TILES / 4);
+    added_to_frames(bench, streamer, views.iter().cycle().take(32))
+}
+
+/// Frames of 0.5 ms run back to back, and never wait, while the tiles of each view come and go.
+fn added_to_frames<'a>(
+    bench: &mut Bench<Gpu>,
+    mut streamer: Streamer<Cuda>,
+    views: impl Iterator<Item = &'a View>,
+) -> Result<Measured> {
+    let mut streaming = Vec::new();
     let mut frame = |gpu: &mut Gpu| {
         let started = Instant::now();
-        gpu.frame(&mut streamer, TILES, 500_000).map(|_| 1e3 * started.elapsed().as_secs_f64())
+        gpu.frame(&mut streamer, HITCH_TILES as u32, 500_000)
+            .map(|_| 1e3 * started.elapsed().as_secs_f64())
     };
-    for tiles in shuffled_tiles(0).chunks(TILES as usize) {
-        let (view, started) = (bench.view(id, tiles.iter().copied()), Instant::now());
+    for view in views {
+        let started = Instant::now();
         bench.device.upload(&view.probes)?;
-        while bench.device.colors(tiles.len())? != view.expected {
+        while bench.device.colors(HITCH_TILES)? != view.expected {
             streaming.push(frame(&mut bench.device)?);
             if started.elapsed() > LIMIT {
                 return Err("wrong texels, or never exact".into());

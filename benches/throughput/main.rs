@@ -1,9 +1,11 @@
 //! Streaming rates, latencies and sampling cost, through the public API, each beside a ceiling from
 //! the same run. `docs/performance.md` defines the workloads.
 //!
-//! `cargo bench --bench throughput -- [--json FILE] [--backend B] [WORKLOAD...]`
+//! `cargo bench --bench throughput -- [--json FILE] [--backend B] [--files FOLDER] [WORKLOAD...]`
 
 mod cpu;
+mod files;
+mod from_files;
 mod gpu;
 mod memory;
 mod sources;
@@ -27,6 +29,9 @@ struct Options {
     /// Run on this only [default: both GPU backends, or without a GPU cpu]
     #[arg(long, value_name = "B", value_parser = ["sparse", "atlas", "cpu"])]
     backend: Option<String>,
+    /// Keep the files that are streamed here, and use those that are here already
+    #[arg(long, value_name = "FOLDER")]
+    files: Option<PathBuf>,
     /// Cargo passes this.
     #[arg(long = "bench", hide = true)]
     _bench: bool,
@@ -93,8 +98,13 @@ fn run<D: Device>(devices: Vec<D>, options: &Options) -> Result<(String, Vec<ser
     });
     let (name, mut rows) = (devices[0].name()?, Vec::new());
     let noise = sources::Noise::new((16384 / D::SCALE) as usize);
-    let mut benches: Vec<_> =
-        devices.into_iter().map(|device| Bench { device, noise: noise.clone() }).collect();
+    let temporary = tempfile::tempdir()?;
+    let folder = options.files.clone().unwrap_or(temporary.path().into());
+    std::fs::create_dir_all(&folder)?;
+    let mut benches: Vec<_> = devices
+        .into_iter()
+        .map(|device| Bench { device, noise: noise.clone(), folder: folder.clone() })
+        .collect();
     println!(
         "{name}, {} cores\n{:15} {:7} {:>10} {:12} ceiling",
         workloads::cores(),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use miptail::{Alpha, Format, Region, SourceInfo, TextureDesc, TileSource};
+use miptail::{Alpha, Extent, Format, Region, SourceInfo, TextureDesc, TileSource};
 
 /// Opaque noise, in tiles of 128 x 128 texels. Far larger than a core's caches.
 pub struct Noise(Vec<u32>);
@@ -58,13 +58,12 @@ impl TileSource for InRam {
     }
 }
 
-/// A photograph, repeated this many times each way.
-pub struct Repeated(pub image::RgbaImage, pub u32);
+/// A photograph, repeated to fill this size.
+pub struct Repeated(pub image::RgbaImage, pub Extent);
 
 impl TileSource for Repeated {
     fn info(&self) -> SourceInfo {
-        let desc =
-            TextureDesc::new(self.0.width() * self.1, self.0.height() * self.1, Format::RGBA8_SRGB);
+        let desc = TextureDesc::new(self.1.width, self.1.height, Format::RGBA8_SRGB);
         SourceInfo::new(desc.with_alpha(Alpha::Opaque))
     }
 

@@ -4,12 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use miptail::{
-    Backend, BakeOptions, Compression, Config, Region, Sampler, Streamer, TextureId, Waited,
-};
+use miptail::{Backend, Config, Extent, OpenOptions, Region, Sampler, Streamer, TextureId, Waited};
 use zune_jpeg::zune_core::{bytestream::ZCursor, colorspace::ColorSpace, options::DecoderOptions};
 
-use crate::sources::{InRam, Noise, Repeated};
+use crate::sources::{InRam, Noise};
 use crate::{Measured, Result};
 
 pub const WIDTH: u32 = 32768;
@@ -59,13 +57,15 @@ pub trait Device: Sized {
 }
 
 pub fn all<D: Device>() -> Vec<Workload<D>> {
-    let mut all: Vec<Workload<D>> = vec![
+    let from_ram: [Workload<D>; 5] = [
         ("cold-fill", Bench::cold_fill),
         ("scattered-fill", Bench::scattered_fill),
         ("churn", Bench::churn),
         ("miss-latency", Bench::miss_latency),
         ("idle-frame", Bench::idle_frame),
     ];
+    let mut all = crate::from_files::all();
+    all.extend(from_ram);
     all.extend(D::own_workloads());
     all.push(("many-textures", Bench::many_textures));
     all.push(("tenfold", Bench::tenfold));
@@ -109,6 +109,8 @@ pub fn shuffled_tiles(seed: u32) -> Vec<u32> {
 pub struct Bench<D> {
     pub device: D,
     pub noise: Arc<Noise>,
+    /// Where the files that are streamed are kept.
+    pub folder: std::path::PathBuf,
 }
 
 impl<D: Device> Bench<D> {
@@ -196,16 +198,20 @@ impl<D: Device> Bench<D> {
         Ok(Measured::new(rate, "tiles/s").beside(ceiling, what))
     }
 
+    /// Milliseconds from the end of a frame that misses a view until it is resident.
+    pub fn latency(&mut self, streamer: &mut Streamer<D::Backend>, view: &View) -> Result<f64> {
+        self.device.touch(streamer, &view.probes)?;
+        let started = Instant::now();
+        streamer.wait(LIMIT)?;
+        let millis = 1e3 * started.elapsed().as_secs_f64();
+        let is_right = self.device.touch(streamer, &view.probes)?.0 == view.expected;
+        if is_right { Ok(millis) } else { Err("not resident after waiting".into()) }
+    }
+
     fn miss_latency(&mut self) -> Result<Measured> {
         let (mut streamer, id) = self.large(512)?;
         let millis = median(101, |run| {
-            let view = self.view(id, run * 256..run * 256 + 64);
-            self.device.touch(&mut streamer, &view.probes)?;
-            let started = Instant::now();
-            streamer.wait(LIMIT)?;
-            let millis = 1e3 * started.elapsed().as_secs_f64();
-            let is_right = self.device.touch(&mut streamer, &view.probes)?.0 == view.expected;
-            if is_right { Ok(millis) } else { Err("not resident after waiting".into()) }
+            self.latency(&mut streamer, &self.view(id, run * 256..run * 256 + 64))
         })?;
         let (ceiling, what) = self.device.fill_ceiling(&self.noise, 32)?;
         Ok(Measured::new(millis, "ms")
@@ -295,18 +301,9 @@ impl<D: Device> Bench<D> {
     }
 
     fn disk_jpeg(&mut self) -> Result<Measured> {
-        let folder = tempfile::tempdir()?;
-        let (path, earth) = (
-            folder.path().join("earth.tif"),
-            image::load_from_memory(include_bytes!("../../assets/bmng.jpg"))?.into_rgba8(),
-        );
-        miptail::bake(
-            Repeated(earth, 4 / D::SCALE.isqrt()),
-            &path,
-            BakeOptions::new().compression(Compression::Jpeg(85)),
-        )?;
+        let size = Extent::new(21600 / D::SCALE.isqrt(), 10800 / D::SCALE.isqrt());
+        let path = crate::files::get(&self.folder, crate::files::Kind::Jpeg, size)?;
         let source = miptail::open(&path)?;
-        let size = source.info().desc().extent();
 
         // One texel of each 128-texel tile, from reading the file directly.
         let mut texels = Vec::new();
@@ -335,14 +332,20 @@ impl<D: Device> Bench<D> {
                 texels.iter().map(|&(uv, color)| (Probe { id, uv }, color)).unzip();
             Ok(size.texels() as f64 / self.settle(&mut streamer, &View { probes, expected })?)
         })?;
-        let bare = bare_decoder_rate(&std::fs::read(&path)?)?;
-        let what = format!("{:.0} of {:.0} Mtexel/s", ours / 1e6, bare / 1e6);
+        let [bare, peer] = bare_decoder_rates(std::fs::read(&path)?)?;
+        let what = format!(
+            "{:.0} of {:.0} Mtexel/s; zune-jpeg has {:.0}",
+            ours / 1e6,
+            bare / 1e6,
+            peer / 1e6
+        );
         Ok(Measured::new(ours / bare, "x decoder").beside(1.0, what))
     }
 }
 
-/// Texels a second, decoding a baked file's tiles from RAM on all cores and keeping nothing.
-fn bare_decoder_rate(file: &[u8]) -> Result<f64> {
+/// Texels a second, decoding a baked file's tiles from RAM on all cores and keeping nothing: with the
+/// library's reader, and with another decoder.
+fn bare_decoder_rates(file: Vec<u8>) -> Result<[f64; 2]> {
     let starts: Vec<_> =
         (0..file.len()).filter(|&i| file[i..].starts_with(b"\xff\xd8\xff\xe0\0\x10JFIF")).collect();
     let options = DecoderOptions::default().jpeg_set_out_colorspace(ColorSpace::RGBA);
@@ -351,5 +354,15 @@ fn bare_decoder_rate(file: &[u8]) -> Result<f64> {
             zune_jpeg::JpegDecoder::new_with_options(ZCursor::new(&file[starts[i]..]), options);
         decoder.decode_into(out).expect("a baked tile decodes");
     };
-    median(5, |_| Ok(starts.len() as f64 * 65536.0 / on_all_cores(starts.len(), decode)))
+    let peer =
+        median(5, |_| Ok(starts.len() as f64 * 65536.0 / on_all_cores(starts.len(), decode)))?;
+
+    let source = OpenOptions::new().open_bytes("baked", file)?;
+    let size = source.info().desc().extent();
+    let (across, tiles) = (size.width / 256, (size.width / 256 * (size.height / 256)) as usize);
+    let read = |i: usize, out: &mut [u8]| {
+        let tile = Region::new(i as u32 % across * 256, i as u32 / across * 256, 256, 256);
+        source.read(0, tile, out).expect("a baked tile decodes");
+    };
+    Ok([median(5, |_| Ok(tiles as f64 * 65536.0 / on_all_cores(tiles, read)))?, peer])
 }

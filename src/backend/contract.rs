@@ -42,7 +42,7 @@
 //! | `capabilities`, `connect` | No streamer is made |
 //! | `Front::measure`, `Store::open`, `Array::bind` | That texture is refused, or fails |
 //! | `Store::commit`, for lack of memory | Streaming goes on in the slabs that there are |
-//! | A load, as listed in [`Polled::failed`] | Its tiles fail as if their source had |
+//! | A load, as listed in [`Polled::failed`] | If it was encoded, it is read again and decoded on the host. Otherwise its tiles fail |
 //! | `Front::check_begin`, `sample`, `read`, `draw` | That call fails |
 //! | Anything else | The streamer stops. Both halves are still dropped, the store after `Front::drain` |
 
@@ -51,6 +51,7 @@ use std::ops::DerefMut;
 use std::sync::Arc;
 
 use super::table::{TableSize, Update};
+use crate::codec::batch::Batch;
 use crate::texture::{
     Extent, Feedback, FrameIndex, Hints, Layout, Lookup, PageClass, Piece, Raster, Region, Run,
     Sample, Sampler, Slab, Tail, TextureDesc, TextureId, Tile,
@@ -79,6 +80,8 @@ pub(crate) struct Capabilities {
     /// It samples compressed blocks as they are. Otherwise workers decode them first.
     pub holds_blocks: bool,
     pub holds_volumes: bool,
+    /// It takes [`Payload::Encoded`], given [scratch memory](Store::set_scratch).
+    pub decodes: bool,
     /// Fills and frames end without a call of [`Setup::wake`], so the engine must poll for them.
     pub needs_polling: bool,
     /// Each row of tiles costs driver calls, so the engine gathers long rows for a fill.
@@ -108,6 +111,8 @@ pub(crate) struct Setup {
     pub hints: Hints,
     pub device_budget: u64,
     pub staging_budget: u64,
+    /// Whether the backend's decoders may be used.
+    pub decodes: bool,
     /// Wakes the engine's thread.
     pub wake: Box<dyn Fn() + Send + Sync>,
 }
@@ -183,6 +188,16 @@ pub(crate) enum Payload {
     /// Decoded texels. They are in one of the backend's staging buffers, unless they are a tail that is
     /// too large for one.
     Texels { pieces: Vec<Piece>, bytes: Staged },
+    /// Stored tiles, in a staging buffer, for a backend that [decodes](Capabilities::decodes). The batch has
+    /// a target for each page of the pieces, in order. It is never a tail.
+    Encoded { pieces: Vec<Piece>, bytes: Staged, batch: Batch },
+}
+
+impl Payload {
+    pub fn pieces(&self) -> &[Piece] {
+        let (Self::Texels { pieces, .. } | Self::Encoded { pieces, .. }) = self;
+        pieces
+    }
 }
 
 /// A place in the order of a store's work. Later fences compare as greater or equal.
@@ -217,6 +232,11 @@ pub(crate) trait Store: Send {
 
     /// Takes a slab's memory from the driver.
     fn commit(&mut self, slab: Slab) -> Result<(), CommitError>;
+
+    /// Gives the decoders this much of the budget, and waits for any that they had to be free.
+    fn set_scratch(&mut self, _bytes: u64) -> Result<()> {
+        Ok(())
+    }
 
     /// Starts to put the payloads into the pages of `runs`, which are sorted by tile. Only another fill
     /// or a fence can be the next call.

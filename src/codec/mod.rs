@@ -3,11 +3,18 @@
 //! A decoder writes into a buffer of the size that its tile should have, and never beyond. It returns
 //! how many bytes it wrote, or why the data is damaged, for the file's reader to put into an error.
 
+pub(crate) mod batch;
 pub(crate) mod blocks;
+mod coding;
 pub(crate) mod color;
+pub(crate) mod jpeg;
 pub(crate) mod pictures;
 pub(crate) mod predictor;
 pub(crate) mod streams;
+
+#[cfg(feature = "exr")]
+pub(crate) use coding::ExrChannels;
+pub use coding::{JpegColor, Predictor, TileCoding};
 
 /// The samples of a texel, once decompressed.
 #[derive(Clone, Copy)]
@@ -20,6 +27,15 @@ pub(crate) struct Samples {
 }
 
 impl Samples {
+    /// What a JPEG tile of such samples holds, unless it has four components.
+    pub fn jpeg_color(&self) -> Option<JpegColor> {
+        match self.per_plane() {
+            _ if self.is_rgba => Some(JpegColor::YCbCr),
+            1 | 3 => Some(JpegColor::Rgb),
+            _ => None,
+        }
+    }
+
     pub fn per_plane(&self) -> usize {
         if self.is_planar { 1 } else { self.count }
     }

@@ -16,6 +16,11 @@ pub(crate) fn jpeg(
     samples: &Samples,
     out: &mut [u8],
 ) -> Result<usize, String> {
+    let baseline =
+        |color| super::jpeg::decode(data, shared_tables, color, chunk, samples.per_plane(), out);
+    if let Some(len) = samples.jpeg_color().and_then(baseline) {
+        return Ok(len);
+    }
     // The two streams become one, without the tables' end marker and the data's start marker.
     let (spliced, tables);
     let stream = if shared_tables.len() > 4 && data.len() > 2 {

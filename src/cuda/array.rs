@@ -45,6 +45,12 @@ pub(crate) const EMPTY_COPY: sys::CUDA_MEMCPY3D = sys::CUDA_MEMCPY3D {
     Depth: 0,
 };
 
+/// Where a copy into an array finds its tightly packed texels.
+pub(crate) enum Texels<'a> {
+    OnHost(&'a [u8]),
+    OnDevice(u64),
+}
+
 /// How the driver divides a sparse array.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -223,7 +229,7 @@ impl Array {
     ) -> Result<()> {
         stream.check_usable()?;
         // SAFETY: the stream is drained before `texels` can go.
-        unsafe { self.start_write(stream, level, region, texels) }?;
+        unsafe { self.start_write(stream, level, region, Texels::OnHost(texels)) }?;
         stream.synchronize()
     }
 
@@ -234,11 +240,21 @@ impl Array {
         stream: &Stream,
         level: u32,
         region: Region,
-        texels: &[u8],
+        texels: Texels,
     ) -> Result<()> {
         self.desc.check_region(level, region)?;
-        let (len, bytes) = (texels.len(), self.desc.format.bytes_for(region.extent()));
-        require!(len as u64 == bytes, "{region} takes {bytes} bytes, not {len}");
+        let source = match texels {
+            Texels::OnHost(texels) => {
+                let (len, bytes) = (texels.len(), self.desc.format.bytes_for(region.extent()));
+                require!(len as u64 == bytes, "{region} takes {bytes} bytes, not {len}");
+                sys::CUDA_MEMCPY3D { srcHost: texels.as_ptr().cast(), ..EMPTY_COPY }
+            }
+            Texels::OnDevice(address) => sys::CUDA_MEMCPY3D {
+                srcMemoryType: CUmemorytype::CU_MEMORYTYPE_DEVICE,
+                srcDevice: address,
+                ..EMPTY_COPY
+            },
+        };
         let format = self.desc.format;
         require!(
             (region.x | region.y).is_multiple_of(format.block_side()),
@@ -248,7 +264,6 @@ impl Array {
         // SAFETY: writes one handle, which the mipmapped array owns.
         unsafe { driver!(self.context, cuMipmappedArrayGetLevel(&mut array, self.raw.0, level)) }?;
         let copy = sys::CUDA_MEMCPY3D {
-            srcHost: texels.as_ptr().cast(),
             srcPitch: region.width as usize * size,
             srcHeight: region.height as usize,
             dstXInBytes: region.x as usize * size,
@@ -258,7 +273,7 @@ impl Array {
             WidthInBytes: region.width as usize * size,
             Height: region.height as usize,
             Depth: region.depth as usize,
-            ..EMPTY_COPY
+            ..source
         };
         // SAFETY: both boxes were checked above, and the caller keeps them alive.
         unsafe { driver!(self.context, cuMemcpy3DAsync_v2(&copy, stream.raw())) }

@@ -363,6 +363,10 @@ impl PoolMemory {
         self.address
     }
 
+    pub(crate) fn size(&self) -> usize {
+        self.len
+    }
+
     /// Hands it to another stream, which must be behind all work that uses it by the time that it is dropped.
     pub(crate) fn move_to(&mut self, stream: Stream) {
         self.stream = stream;

@@ -5,19 +5,22 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use super::transfer::{Decoded, Transfers};
+use super::transfer::Transfers;
 use super::{Shared, State};
 use crate::loader::{
-    self, Done, Job, Limits, Output, Place, Room, Scheduler, Seat, StagingPool, Task, TaskId, Turn,
-    Verdict, Work, Workers,
+    Done, Job, Limits, LoadJob, Output, Place, Room, Scheduler, Seat, StagingPool, Task, TaskId,
+    Turn, Verdict, Work, Workers,
 };
 use crate::residency::{Attempt, Load, LoadId};
 use crate::source::{Inputs, Part, Pass, Pyramid, SourceId, StepId, Watch};
-use crate::texture::{Extent, Slot, Urgency};
+use crate::texture::{Extent, PAGE_BYTES, Slot, Urgency};
 use crate::{Error, Result};
 
 /// No more loads are decoded into ordinary memory while this many are waiting to be copied out of it.
 const MOST_UNSTAGED: usize = 16;
+/// The device decodes only tiles of which its scratch memory holds this many at once.
+const LEAST_SLOTS: u64 = 8;
+const REFUSALS_TOLERATED: u64 = 8;
 const TIMED_OUT: Error = Error::TimedOut("the source to answer a read");
 
 /// A task that a worker has, or is about to.
@@ -111,10 +114,10 @@ impl Dispatcher {
             self.scheduler.finish(id, cost.filter(|_| is_telling), now);
             self.lent -= usize::from(running.has_staging);
             match (running.purpose, result) {
-                (Some(Purpose::Load(load)), Ok(Output::Load { pieces, texels, hole })) => {
+                (Some(Purpose::Load(load)), Ok(Output::Load(content))) => {
                     self.pending.remove(&load.id);
                     if state.residency.resume(load.id) {
-                        transfers.push(Decoded::new(load, pieces, texels, hole));
+                        transfers.push(load, content);
                     }
                 }
                 (Some(Purpose::Step(step)), Ok(Output::Step(part))) => {
@@ -365,13 +368,35 @@ impl Dispatcher {
             |unit: &Extent| !self.charges_by_row || unit.texels() >= 4 * layout.tile.texels();
         let unit = pyramid.unit(load.tiles[0].level()).filter(is_worth_it);
         let may_borrow = turn.place == Place::Core && self.lent < self.staging.lendable();
-        let job = Job::Load {
-            pieces: loader::pieces(&layout, &load.tiles, unit),
+        let job = Job::Load(LoadJob {
+            layout,
+            tiles: load.tiles.clone(),
+            unit,
             staging: may_borrow.then(|| self.staging.take()).flatten(),
             keeps_all: load.is_reload,
             may_patch: load.may_patch,
-        };
+            device_scratch: self
+                .suits_device(state, &pyramid, &load)
+                .then_some(state.shares.scratch / LEAST_SLOTS),
+        });
         self.run(state, pyramid, turn, (job, inputs, Purpose::Load(load)), 0, now);
+    }
+
+    /// Whether the device would decode a load sooner than a worker. Both give the same texels.
+    fn suits_device(&self, state: &State, pyramid: &Pyramid, load: &Load) -> bool {
+        let (first, slot) = (load.tiles[0], load.slot());
+        if first.is_tail() || load.needs_host || state.shares.scratch == 0 {
+            return false;
+        }
+        let Some(coding) = pyramid.coding(first.level()) else { return false };
+        // A block of threads takes longer over a large deflated tile than a core does.
+        let pages_each = pyramid.footprint(first.level()) / PAGE_BYTES as u64;
+        let has_worker_for_each =
+            u64::from(state.residency.awaited()) <= pages_each * self.scheduler.workers() as u64;
+        let is_quicker_on_host = coding.is_deflated() && pages_each > 1 && has_worker_for_each;
+        // A file whose tiles the device keeps refusing is left to the host.
+        let tolerated = REFUSALS_TOLERATED + state.residency.counts(slot).decoded_on_gpu / 256;
+        !is_quicker_on_host && state.textures[slot].refusals < tolerated
     }
 
     /// Hands a job to a worker. One call of its source may have to decode this many bytes.
@@ -390,7 +415,7 @@ impl Dispatcher {
             return self.fail(state, turn.source, purpose, error, Attempt::Last, now);
         }
         let (id, watch) = (self.scheduler.start(turn, bytes, now), Arc::<Watch>::default());
-        let has_staging = matches!(job, Job::Load { staging: Some(_), .. });
+        let has_staging = matches!(job, Job::Load(LoadJob { staging: Some(_), .. }));
         let task = Task { id, pyramid, watch: watch.clone(), inputs, job };
         let seat = match turn.place {
             Place::Core => Ok(Some(self.workers.run_on_core(task))),

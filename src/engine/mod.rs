@@ -116,7 +116,8 @@ impl Engine {
         // Waiters hear of this before the slow calls.
         self.announce(&state, has_news || before != state.residency.progress());
 
-        let has_retired = self.transfers.retire(&mut state)?;
+        let has_retired =
+            self.transfers.retire(&mut state)? | self.transfers.resize_scratch(&mut state)?;
         let has_filled = self.transfers.fill(&mut state, self.dispatcher.is_busy())?;
         let has_opened = self.transfers.open(&mut state);
         let has_worked = has_retired || has_filled || has_opened;

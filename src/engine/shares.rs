@@ -8,6 +8,10 @@ use crate::{Error, Result};
 /// Keeps page and cell numbers well within 32 bits.
 const MAX_DEVICE_BUDGET: u64 = 1 << 41;
 
+/// The decoders get one part in this many of the budget, in whole blocks, up to this much.
+const SCRATCH_SHARE: u64 = 16;
+const MOST_SCRATCH: u64 = 64 << 20;
+
 /// What bookkeeping must have room for.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Needs {
@@ -16,6 +20,8 @@ pub(crate) struct Needs {
     pub members: usize,
     /// What the arrays of all textures would take, if all were open.
     pub array_bytes: u64,
+    /// The device is to decode some texture's tiles.
+    pub decodes: bool,
 }
 
 /// What the device budget goes to.
@@ -26,6 +32,8 @@ pub(crate) struct Shares {
     pub table_bytes: u64,
     /// For the driver's own bookkeeping of open arrays.
     pub array_room: u64,
+    /// For the device's decoders to work in.
+    pub scratch: u64,
     pub blocks: u32,
 }
 
@@ -33,7 +41,7 @@ impl Shares {
     pub fn new(
         costs: Costs,
         budget: u64,
-        Needs { slots, members, array_bytes }: Needs,
+        Needs { slots, members, array_bytes, decodes }: Needs,
     ) -> Result<Self> {
         require!(budget <= MAX_DEVICE_BUDGET, "the device budget is {budget} bytes, over 2 TiB");
         // At most a third full, so that a search rarely goes past its first cell.
@@ -41,8 +49,10 @@ impl Shares {
             (3 * (budget / PAGE_BYTES as u64 + members as u64) as u32).max(256).next_power_of_two();
         let table = TableSize { cells, records: (slots as u32).max(64).next_power_of_two() };
         let table_bytes = costs.table_bytes(table);
+        let share = (budget / SCRATCH_SHARE).min(MOST_SCRATCH) / BLOCK_BYTES * BLOCK_BYTES;
+        let scratch = if decodes { share } else { 0 };
         // The floor has room for the largest array that there can be.
-        let reserved = table_bytes + array_bytes.min((budget / 8).max(640 << 10));
+        let reserved = table_bytes + scratch + array_bytes.min((budget / 8).max(640 << 10));
         match budget.saturating_sub(reserved) / BLOCK_BYTES {
             0 => Err(Error::Budget {
                 what: "one block of pages with its tables".into(),
@@ -50,8 +60,8 @@ impl Shares {
                 available: budget,
             }),
             blocks => {
-                let array_room = budget - table_bytes - blocks * BLOCK_BYTES;
-                Ok(Self { budget, table, table_bytes, array_room, blocks: blocks as u32 })
+                let array_room = budget - table_bytes - scratch - blocks * BLOCK_BYTES;
+                Ok(Self { budget, table, table_bytes, array_room, scratch, blocks: blocks as u32 })
             }
         }
     }

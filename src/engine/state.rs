@@ -24,6 +24,8 @@ pub(crate) struct Texture {
     pub array: Option<Arc<dyn Array>>,
     pub binding: Option<Binding>,
     pub errors: ErrorLog,
+    /// How many of its loads the device could not decode.
+    pub refusals: u64,
 }
 
 /// Something that a frame in flight may still be reading.
@@ -41,6 +43,8 @@ pub(crate) struct State {
     pub textures: Slots<Texture>,
     pub errors: ErrorQueue,
     pub peak_bytes: u64,
+    /// The scratch memory that the store has. It follows `shares`, on the engine's thread.
+    pub scratch_bytes: u64,
     /// Another frame would show something else, or there is a new error to take.
     pub has_news_for_host: bool,
     /// In order, each with the last frame that could read it.
@@ -61,6 +65,7 @@ impl State {
             textures: Slots::default(),
             errors: ErrorQueue::default(),
             peak_bytes: shares.table_bytes,
+            scratch_bytes: 0,
             has_news_for_host: false,
             retired: VecDeque::new(),
             releases: Vec::new(),
@@ -89,7 +94,7 @@ impl State {
 
     pub fn device_bytes(&self) -> u64 {
         let pages = u64::from(self.residency.committed_blocks()) * BLOCK_BYTES;
-        pages + self.shares.table_bytes + self.residency.array_bytes()
+        pages + self.scratch_bytes + self.shares.table_bytes + self.residency.array_bytes()
     }
 
     pub fn note_peak(&mut self) {

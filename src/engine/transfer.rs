@@ -10,14 +10,18 @@ use parking_lot::MutexGuard;
 use super::state::Retired;
 use super::{Shared, State};
 use crate::backend::{CommitError, Fence, Payload, Polled, Staged, Store};
-use crate::loader::{StagingPool, Texels};
+use crate::loader::{Buffer, Content, StagingPool};
 use crate::residency::{Load, LoadId};
-use crate::texture::{FrameIndex, PAGE_BYTES, Piece, STAGING_BYTES};
+use crate::texture::{FrameIndex, PAGE_BYTES, STAGING_BYTES, Tile};
 use crate::{Error, Result};
 
 /// One fill takes loads until it has this many tiles or rows.
 const FILL_TILES: usize = 128;
 const FILL_ROWS: usize = 32;
+/// A device decodes many tiles in the time of one, so their fills are this many times as large. They wait
+/// for more to join them while it has this many fills to work on.
+const ENCODED_FILL_SCALE: usize = 6;
+const FILLS_AHEAD: usize = 2;
 /// A small fill waits this long for loads still running, since a row costs less to map than its parts.
 const GATHER: Duration = Duration::from_micros(250);
 const RETIRE_BATCH: usize = 32;
@@ -27,18 +31,8 @@ struct Loaded {
     load: Load,
     /// Why a part of it is zeros.
     hole: Option<Error>,
-}
-
-pub(super) struct Decoded {
-    loaded: Loaded,
-    pieces: Vec<Piece>,
-    texels: Texels,
-}
-
-impl Decoded {
-    pub fn new(load: Load, pieces: Vec<Piece>, texels: Texels, hole: Option<Error>) -> Self {
-        Self { loaded: Loaded { load, hole }, pieces, texels }
-    }
+    /// The device decodes it.
+    is_encoded: bool,
 }
 
 pub(super) struct Transfers {
@@ -46,7 +40,7 @@ pub(super) struct Transfers {
     pub store: Box<dyn Store>,
     charges_by_row: bool,
     /// Decoded into ordinary memory, and waiting for a staging buffer.
-    unstaged: VecDeque<Decoded>,
+    unstaged: VecDeque<(Load, Content)>,
     /// Waiting for pages.
     ready: BTreeMap<LoadId, (Loaded, Payload)>,
     /// When the first of those came.
@@ -92,17 +86,22 @@ impl Transfers {
         self.store.poll().inspect(|polled| self.frames_done = polled.frames_done)
     }
 
-    pub fn push(&mut self, Decoded { loaded, pieces, texels }: Decoded) {
-        let bytes: Staged = match texels {
-            Texels::Staged(staging) => Arc::new(staging),
+    pub fn push(&mut self, load: Load, content: Content) {
+        let bytes: Staged = match content.buffer {
+            Buffer::Staged(staging) => Arc::new(staging),
             // A store takes the rare tail that is larger than a staging buffer from anywhere.
-            Texels::Unstaged(texels) if texels.len() > STAGING_BYTES => Arc::new(texels),
-            texels => return self.unstaged.push_back(Decoded { loaded, pieces, texels }),
+            Buffer::Unstaged(texels) if texels.len() > STAGING_BYTES => Arc::new(texels),
+            buffer => return self.unstaged.push_back((load, Content { buffer, ..content })),
         };
         if self.ready.is_empty() {
             self.gathering_since = Instant::now();
         }
-        self.ready.insert(loaded.load.id, (loaded, Payload::Texels { pieces, bytes }));
+        let Content { pieces, batch, hole, .. } = content;
+        let payload = match batch {
+            Some(batch) => Payload::Encoded { pieces, bytes, batch },
+            None => Payload::Texels { pieces, bytes },
+        };
+        self.ready.insert(load.id, (Loaded { load, hole, is_encoded: batch.is_some() }, payload));
     }
 
     /// Copies loads out of ordinary memory, for as long as there are buffers. Returns whether it did any.
@@ -110,34 +109,62 @@ impl Transfers {
         let mut any = false;
         while !self.unstaged.is_empty()
             && let Some(mut staging) = pool.take()
-            && let Some(decoded) = self.unstaged.pop_front()
+            && let Some((load, content)) = self.unstaged.pop_front()
         {
-            if let Texels::Unstaged(texels) = &decoded.texels {
-                staging.as_mut()[..texels.len()].copy_from_slice(texels);
+            if let Buffer::Unstaged(bytes) = &content.buffer {
+                staging.as_mut()[..bytes.len()].copy_from_slice(bytes);
             }
-            self.push(Decoded { texels: Texels::Staged(staging), ..decoded });
+            self.push(load, Content { buffer: Buffer::Staged(staging), ..content });
             any = true;
         }
         any
+    }
+
+    /// Gives the store the scratch memory that the budget has for it. Returns whether that has changed.
+    pub fn resize_scratch(&mut self, state: &mut MutexGuard<State>) -> Result<bool> {
+        let bytes = state.shares.scratch;
+        if bytes == state.scratch_bytes {
+            return Ok(false);
+        }
+        state.scratch_bytes = state.scratch_bytes.max(bytes);
+        MutexGuard::unlocked(state, || self.store.set_scratch(bytes))?;
+        state.scratch_bytes = bytes;
+        Ok(true)
+    }
+
+    /// Deals with a load that has failed on the device. A tile that was dropped on its way in can be in
+    /// two loads, and then both are taken to have failed.
+    fn fail(&self, state: &mut State, tile: Tile, error: &Error) {
+        let loads = self.filling.iter().flat_map(|fill| &fill.1);
+        for Loaded { load, is_encoded, .. } in
+            loads.filter(|loaded| loaded.load.tiles.contains(&tile))
+        {
+            if *is_encoded {
+                // The host's decoder has the last word, and says what is wrong if anything is.
+                tracing::debug!(%error, "a load is left to the host");
+                if let Some(texture) = state.textures.get_mut(tile.slot()) {
+                    texture.refusals += 1;
+                }
+                state.residency.leave_to_host(load);
+            } else if let Some(tile) = state.residency.fill_failed(load, error, self.shared.now()) {
+                state.note_error(tile.slot(), Some(tile), error.clone());
+            }
+        }
     }
 
     /// Enters the tiles whose fills have ended in the table. If there were any, returns the last frame
     /// that had begun without them.
     pub fn publish(&mut self, state: &mut State, polled: Polled) -> Option<FrameIndex> {
         let (now, mut outdated) = (self.shared.now(), None);
-        for (tile, error) in polled.failed {
-            let mut loads = self.filling.iter().flat_map(|fill| &fill.1).map(|loaded| &loaded.load);
-            let load = loads.find(|load| load.tiles.contains(&tile));
-            if let Some(tile) = load.and_then(|load| state.residency.fill_failed(load, &error, now))
-            {
-                state.note_error(tile.slot(), Some(tile), error);
-            }
-        }
+        polled.failed.iter().for_each(|(tile, error)| self.fail(state, *tile, error));
         while let Some((_, loads)) = self.filling.pop_front_if(|fill| fill.0 <= polled.filled) {
             let mut table = self.shared.table.lock();
             state.residency.set_begun(table.begun());
-            for Loaded { load, hole } in &loads {
-                state.residency.filled(load, hole.as_ref(), now);
+            for Loaded { load, hole, is_encoded } in &loads {
+                let landed = state.residency.filled(load, hole.as_ref(), now);
+                state
+                    .residency
+                    .note_decoded_on_gpu(load.slot(), if *is_encoded { landed } else { 0 });
             }
             state.apply(&mut table);
             outdated = Some(table.begun());
@@ -146,7 +173,7 @@ impl Transfers {
                 tiles = loads.iter().map(|l| l.load.tiles.len()).sum::<usize>(),
                 "tiles landed"
             );
-            for Loaded { load, hole } in loads {
+            for Loaded { load, hole, .. } in loads {
                 match hole.filter(|_| state.residency.failure_of(load.tiles[0]).is_some()) {
                     Some(error) => state.note_error(load.slot(), Some(load.tiles[0]), error),
                     None => state.note_load(load.slot()),
@@ -241,14 +268,14 @@ impl Transfers {
             // Classes can count on the same uncommitted blocks, so a fill has only one.
             && *first_class.get_or_insert(class) == class
             && pages + needed <= state.residency.available_pages(class)
-            && (pages as usize) < FILL_TILES
-            && rows < FILL_ROWS
+            && let scale = if next.get().0.is_encoded { ENCODED_FILL_SCALE } else { 1 }
+            && (pages as usize) < scale * FILL_TILES
+            && rows < scale * FILL_ROWS
         {
             pages += needed;
             let (loaded, payload) = next.remove();
-            let Payload::Texels { pieces, .. } = &payload;
             rows += if self.charges_by_row && !loaded.load.tiles[0].is_tail() {
-                pieces.len()
+                payload.pieces().len()
             } else {
                 1
             };
@@ -263,7 +290,9 @@ impl Transfers {
         let before = self.ready.len();
         self.ready.retain(|&id, _| state.residency.pages_for(id).is_some());
         let has_freed_buffers = self.ready.len() < before;
-        let mut batch = if expects_more && self.should_gather(state) {
+        let is_encoded = self.ready.first_key_value().is_some_and(|(_, first)| first.0.is_encoded);
+        let is_device_busy = is_encoded && self.filling.len() >= FILLS_AHEAD;
+        let mut batch = if is_device_busy || (expects_more && self.should_gather(state)) {
             Vec::new()
         } else {
             self.take_batch(state)

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use super::pace::Preemption;
 use super::staging::Staging;
 use super::{Cost, TaskId};
-use crate::source::{Inputs, Part, Pyramid, Reading, StepId, Watch, zeroed};
+use crate::codec::batch::{Batch, Target};
+use crate::source::{Inputs, Packing, Part, Pyramid, Reading, StepId, Watch, zeroed};
 use crate::texture::{Extent, Layout, Piece, Region, STAGING_BYTES, Tile};
 use crate::{Error, Result};
 
@@ -18,16 +19,23 @@ pub(crate) struct Task {
 }
 
 pub(crate) enum Job {
-    /// Reads the pieces into one buffer.
-    Load {
-        pieces: Vec<Piece>,
-        /// Without one, the texels are decoded into ordinary memory.
-        staging: Option<Staging>,
-        /// Cache what is decoded, even if this load uses all of it.
-        keeps_all: bool,
-        may_patch: bool,
-    },
+    Load(LoadJob),
     Step(StepId),
+}
+
+/// Reads one tail, or sorted tiles of one level, into one buffer.
+pub(crate) struct LoadJob {
+    pub layout: Layout,
+    pub tiles: Vec<Tile>,
+    /// A unit of the source that is worth decoding in place.
+    pub unit: Option<Extent>,
+    /// Without one, ordinary memory is used.
+    pub staging: Option<Staging>,
+    /// Cache what is decoded, even if this load uses all of it.
+    pub keeps_all: bool,
+    pub may_patch: bool,
+    /// If the device is to decode the tiles, the most scratch memory that one of them may take.
+    pub device_scratch: Option<u64>,
 }
 
 pub(crate) struct Done {
@@ -38,16 +46,21 @@ pub(crate) struct Done {
 }
 
 pub(crate) enum Output {
-    Load {
-        pieces: Vec<Piece>,
-        texels: Texels,
-        /// Why a part of them is zeros.
-        hole: Option<Error>,
-    },
+    Load(Content),
     Step(Part),
 }
 
-pub(crate) enum Texels {
+/// What a load has read.
+pub(crate) struct Content {
+    pub pieces: Vec<Piece>,
+    pub buffer: Buffer,
+    /// If the buffer holds stored tiles for the device to decode, rather than the pieces' texels.
+    pub batch: Option<Batch>,
+    /// Why a part of the texels is zeros.
+    pub hole: Option<Error>,
+}
+
+pub(crate) enum Buffer {
     Staged(Staging),
     Unstaged(Vec<u8>),
 }
@@ -57,6 +70,7 @@ pub(crate) enum Texels {
 pub(super) struct Scratch {
     tile: Vec<u8>,
     load: Vec<u8>,
+    packing: Packing,
     pub preemption: Preemption,
 }
 
@@ -102,34 +116,71 @@ impl Job {
         is_write_only: bool,
     ) -> Result<Output> {
         let mut reading = Reading { inputs, ..Reading::new(watch, &mut scratch.tile) };
-        let (pieces, staging) = match self {
+        let content = match self {
             Self::Step(step) => return pyramid.run_step(step, &mut reading).map(Output::Step),
-            Self::Load { pieces, staging, keeps_all, may_patch } => {
-                (reading.keeps_all, reading.may_patch) = (keeps_all, may_patch);
-                (pieces, staging)
-            }
+            Self::Load(mut load) => match load.pack(pyramid, watch, &mut scratch.packing)? {
+                Some(content) => content,
+                None => {
+                    load.decode(pyramid, reading, is_write_only.then_some(&mut scratch.load))?
+                }
+            },
         };
+        Ok(Output::Load(content))
+    }
+}
+
+impl LoadJob {
+    /// Reads the stored tiles as they are, if the device is to decode them and can.
+    fn pack(
+        &mut self,
+        pyramid: &Pyramid,
+        watch: &Watch,
+        packing: &mut Packing,
+    ) -> Result<Option<Content>> {
+        let Some(most_scratch) = self.device_scratch else { return Ok(None) };
+        let pieces = pieces(&self.layout, &self.tiles, None);
+        let mut unstaged = zeroed(if self.staging.is_some() { 0 } else { STAGING_BYTES as u64 })?;
+        let out = self.staging.as_mut().map_or(&mut unstaged[..], Staging::as_mut);
+        let targets = Target::all_of(&self.layout, &pieces);
+        let batch = pyramid.pack(pieces[0].level, &targets, packing, watch, out)?;
+        let Some(batch) = batch.filter(|batch| batch.scratch_bytes as u64 <= most_scratch) else {
+            return Ok(None);
+        };
+        unstaged.truncate(batch.len);
+        let buffer = self.staging.take().map_or(Buffer::Unstaged(unstaged), Buffer::Staged);
+        Ok(Some(Content { pieces, buffer, batch: Some(batch), hole: None }))
+    }
+
+    /// With a `detour`, the texels are decoded into that, and copied to the staging buffer.
+    fn decode(
+        self,
+        pyramid: &Pyramid,
+        mut reading: Reading,
+        detour: Option<&mut Vec<u8>>,
+    ) -> Result<Content> {
+        (reading.keeps_all, reading.may_patch) = (self.keeps_all, self.may_patch);
+        let pieces = pieces(&self.layout, &self.tiles, self.unit);
         let len = pieces.last().map_or(0, |piece| piece.bytes.end);
         let mut read = |out: &mut [u8]| read_pieces(pyramid, &pieces, out, &mut reading);
-        let texels = match staging.filter(|_| len <= STAGING_BYTES) {
-            Some(mut staging) if is_write_only => {
-                scratch.load.resize(STAGING_BYTES, 0);
-                read(&mut scratch.load[..len])?;
-                staging.as_mut()[..len].copy_from_slice(&scratch.load[..len]);
-                Texels::Staged(staging)
+        let buffer = match (self.staging.filter(|_| len <= STAGING_BYTES), detour) {
+            (Some(mut staging), Some(detour)) => {
+                detour.resize(STAGING_BYTES, 0);
+                read(&mut detour[..len])?;
+                staging.as_mut()[..len].copy_from_slice(&detour[..len]);
+                Buffer::Staged(staging)
             }
-            Some(mut staging) => {
-                read(&mut staging.as_mut()[..len]).map(|()| Texels::Staged(staging))?
+            (Some(mut staging), None) => {
+                read(&mut staging.as_mut()[..len]).map(|()| Buffer::Staged(staging))?
             }
-            None => {
+            (None, _) => {
                 let mut texels = zeroed(len as u64)?;
-                read(&mut texels).map(|()| Texels::Unstaged(texels))?
+                read(&mut texels).map(|()| Buffer::Unstaged(texels))?
             }
         };
         match reading.coverage.hole {
             // Zeros alone are no better than the fallback colour.
             Some(error) if !reading.coverage.has_texels => Err(error),
-            hole => Ok(Output::Load { pieces, texels, hole }),
+            hole => Ok(Content { pieces, buffer, batch: None, hole }),
         }
     }
 }

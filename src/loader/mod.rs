@@ -8,7 +8,9 @@ mod scheduler;
 mod staging;
 mod workers;
 
-pub(crate) use job::{Done, Job, Output, Task, Texels, pieces};
+#[cfg(test)]
+pub(crate) use job::pieces;
+pub(crate) use job::{Buffer, Content, Done, Job, LoadJob, Output, Task};
 pub(crate) use pace::Cost;
 pub(crate) use scheduler::{Limits, Place, Room, Scheduler, TaskId, Turn, Verdict, Work};
 pub(crate) use staging::StagingPool;

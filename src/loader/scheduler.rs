@@ -227,6 +227,10 @@ impl Scheduler {
         }
     }
 
+    pub fn workers(&self) -> usize {
+        self.limits.workers
+    }
+
     /// Whether any core thread has a task.
     pub fn is_busy(&self) -> bool {
         !self.core.is_empty()

@@ -15,6 +15,8 @@ pub struct Counts {
     pub misses: u64,
     /// Tiles that became resident.
     pub loads: u64,
+    /// Those among them that the GPU decoded from their stored bytes. Workers decoded the rest.
+    pub decoded_on_gpu: u64,
     /// Loads of tiles that had recently been evicted. Many of these mean too small a budget.
     pub reloads: u64,
     /// Tiles that lost their page to make room.

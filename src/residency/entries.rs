@@ -107,6 +107,8 @@ pub(super) struct Entry {
     pub held_for: FrameIndex,
     pub role: Role,
     pub failed_attempts: u8,
+    /// The device could not decode it.
+    pub needs_host: bool,
     /// Why it was given up. This stays while it is tried again in the background. On a resident tail, it
     /// is why the tail has holes.
     pub failure: Option<Box<Error>>,
@@ -132,6 +134,7 @@ impl Entry {
             held_for: FrameIndex::default(),
             role: Role::Named,
             failed_attempts: 0,
+            needs_host: false,
             failure: None,
         }
     }

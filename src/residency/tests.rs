@@ -216,6 +216,7 @@ impl Host {
                     .pop_front()
                     .map(|load| core.fill_failed(&load, &Error::other("bad"), *now)),
             ),
+            28 => world.filling.pop_front().iter().for_each(|load| core.leave_to_host(load)),
             27 => {
                 let load = world.filling.pop_front_if(|load| load.tiles[0].is_tail());
                 load.inspect(|load| world.model.fill(load, Some(&Error::other("a hole"))));

@@ -3,14 +3,15 @@
 //! Each must implement every method of `TileSource`, or a default would hide the inner source's. A lint
 //! holds them to that.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use image::metadata::Orientation;
 
 use super::{Metadata, PixelSize, Prefetched, SourceInfo, StoredLevel, TileSource, zeroed};
-use crate::Result;
 use crate::codec::blocks;
 use crate::texture::{Channels, Encoding, Extent, Format, Hints, Region, srgb};
+use crate::{Result, TileCoding};
 
 /// The calls that an adapter passes on as they are.
 macro_rules! pass_on {
@@ -21,6 +22,24 @@ macro_rules! pass_on {
 
         fn release(&self) {
             self.$inner.release();
+        }
+    };
+}
+
+/// For an adapter that changes texels, and so cannot let a GPU decode the inner source's tiles.
+macro_rules! hide_coding {
+    () => {
+        fn coding(&self, _: u32) -> Option<TileCoding> {
+            None
+        }
+
+        fn read_coded(
+            &self,
+            _: u32,
+            _: &[Region],
+            _: &mut [u8],
+        ) -> Result<Option<Vec<Range<usize>>>> {
+            Ok(None)
         }
     };
 }
@@ -43,6 +62,19 @@ impl TileSource for Relabelled {
 
     fn prefetch(&self, level: u32, tiles: &[Region]) -> Option<Prefetched> {
         self.0.prefetch(level, tiles)
+    }
+
+    fn coding(&self, level: u32) -> Option<TileCoding> {
+        self.0.coding(level)
+    }
+
+    fn read_coded(
+        &self,
+        level: u32,
+        tiles: &[Region],
+        out: &mut [u8],
+    ) -> Result<Option<Vec<Range<usize>>>> {
+        self.0.read_coded(level, tiles, out)
     }
 
     pass_on!(0);
@@ -141,6 +173,7 @@ impl TileSource for Converted {
     }
 
     pass_on!(inner);
+    hide_coding!();
 }
 
 struct Upright {
@@ -255,4 +288,5 @@ impl TileSource for Upright {
     }
 
     pass_on!(inner);
+    hide_coding!();
 }

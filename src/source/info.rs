@@ -143,6 +143,13 @@ impl SourceInfo {
 
     /// Checks the arguments of a read, for this crate's own sources, which anyone can call.
     pub(super) fn check_read(&self, level: u32, region: Region, out: &[u8]) -> Result<()> {
+        self.check_tile(level, region)?;
+        let (len, bytes) = (out.len(), self.desc.format.bytes_for(region.extent()));
+        require!(len as u64 == bytes, "{region} takes {bytes} bytes, not {len}");
+        Ok(())
+    }
+
+    pub(super) fn check_tile(&self, level: u32, region: Region) -> Result<()> {
         let sound =
             self.levels.get(level as usize).is_some_and(|&StoredLevel { extent, tile, .. }| {
                 let is_tile =
@@ -152,8 +159,6 @@ impl SourceInfo {
                     && tile.is_none_or(is_tile)
             });
         require!(sound, "{region} is not a tile or region of stored level {level}");
-        let (len, bytes) = (out.len(), self.desc.format.bytes_for(region.extent()));
-        require!(len as u64 == bytes, "{region} takes {bytes} bytes, not {len}");
         Ok(())
     }
 }

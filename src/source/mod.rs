@@ -13,6 +13,7 @@ pub(crate) mod pyramid;
 mod terrain;
 pub(crate) mod udim;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 pub(crate) use adapt::{Relabelled, decompressed};
@@ -26,12 +27,12 @@ pub use metadata::{Metadata, PixelSize, Window};
 pub use options::OpenOptions;
 pub use procedural::Procedural;
 pub(crate) use pyramid::{
-    Inputs, Part, Pass, Pyramid, Reading, SourceId, StepId, TileCache, Watch, resample,
+    Inputs, Packing, Part, Pass, Pyramid, Reading, SourceId, StepId, TileCache, Watch, resample,
 };
 pub use terrain::terrain;
 
-use crate::Result;
 use crate::texture::{Hints, Region};
+use crate::{Result, TileCoding};
 
 /// Whatever a source has fetched ahead, which it may count on until this is dropped.
 pub type Prefetched = Box<dyn Send>;
@@ -83,6 +84,27 @@ pub trait TileSource: Send + Sync {
         None
     }
 
+    /// How the tiles of a stored level are compressed, if [`read_coded`](Self::read_coded) can hand them
+    /// over as they are. A GPU backend then decodes them itself, which is many times as fast. The answer
+    /// must not change.
+    ///
+    /// [`read`](Self::read) must give the same texels, since the streamer takes either way for any tile.
+    /// It always uses `read` for tails, and for a tile that the GPU cannot decode.
+    fn coding(&self, _level: u32) -> Option<TileCoding> {
+        None
+    }
+
+    /// Writes the undecoded bytes of some tiles of a stored level to `out`, and returns where each one's
+    /// are. It returns `None` if they do not fit, or if any tile is absent or must go through `read`.
+    fn read_coded(
+        &self,
+        _level: u32,
+        _tiles: &[Region],
+        _out: &mut [u8],
+    ) -> Result<Option<Vec<Range<usize>>>> {
+        Ok(None)
+    }
+
     /// Tells of the hints of a texture that is being added with this source, before it reads.
     fn advise(&self, _hints: Hints) {}
 
@@ -109,6 +131,14 @@ macro_rules! through {
 
             fn prefetch(&self, level: u32, tiles: &[Region]) -> Option<Prefetched> {
                 S::prefetch(self, level, tiles)
+            }
+
+            fn coding(&self, level: u32) -> Option<TileCoding> {
+                S::coding(self, level)
+            }
+
+            fn read_coded(&self, level: u32, tiles: &[Region], out: &mut [u8]) -> Result<Option<Vec<Range<usize>>>> {
+                S::read_coded(self, level, tiles, out)
             }
 
             fn advise(&self, hints: Hints) {

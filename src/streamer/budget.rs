@@ -18,16 +18,34 @@ impl<B: Backend> Streamer<B> {
     /// If memory must be given back, this waits for the frames in flight, until every pinned tile
     /// is resident, and up to 2 s for the tails that had to move.
     pub fn set_device_budget(&mut self, bytes: u64) -> Result<()> {
-        self.share_out(Shares::new(self.capabilities.costs, bytes, self.needs)?)
+        self.yielding_scratch(|own| {
+            own.share_out(Shares::new(own.capabilities.costs, bytes, own.needs)?)
+        })
     }
 
-    /// Makes room in the budget for a slot, and for arrays that take this much more.
-    pub(super) fn reserve(&mut self, id: TextureId, array_bytes: i64) -> Result<()> {
+    /// Makes room in the budget for a slot, for arrays that take this much more, and for the device's
+    /// decoders if the slot's texture `is_coded`.
+    pub(super) fn reserve(
+        &mut self,
+        id: TextureId,
+        array_bytes: i64,
+        is_coded: bool,
+    ) -> Result<()> {
         let needs = Needs {
             slots: self.needs.slots.max(id.slot().index() + 1),
             array_bytes: self.needs.array_bytes.saturating_add_signed(array_bytes),
             ..self.needs
         };
+        let decodes = self.needs.decodes || (is_coded && self.capabilities.decodes);
+        match self.provide_for(Needs { decodes, ..needs }) {
+            Err(Error::Budget { .. }) if decodes => {
+                self.provide_for(Needs { decodes: false, ..needs })
+            }
+            result => result,
+        }
+    }
+
+    fn provide_for(&mut self, needs: Needs) -> Result<()> {
         let before = self.shared.state.lock().shares;
         let shares = Shares::new(self.capabilities.costs, before.budget, needs)?;
         if shares != before {
@@ -35,6 +53,23 @@ impl<B: Backend> Streamer<B> {
         }
         self.needs = needs;
         Ok(())
+    }
+
+    /// Makes a call. If it is refused for lack of room that the device's decoders have, they give that
+    /// up, and it is made again.
+    pub(super) fn yielding_scratch<T>(
+        &mut self,
+        call: impl Fn(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        let result = call(self);
+        let scratch = self.shared.state.lock().shares.scratch;
+        if !matches!(result, Err(Error::Budget { needed, available, .. }) if needed <= available + scratch && scratch > 0)
+        {
+            return result;
+        }
+        self.capabilities.decodes = false;
+        self.provide_for(Needs { decodes: false, ..self.needs })?;
+        call(self)
     }
 
     fn share_out(&mut self, shares: Shares) -> Result<()> {
@@ -47,11 +82,15 @@ impl<B: Backend> Streamer<B> {
             }
             // Nothing may grow yet, or the engine could fill more pages than the table has cells.
             let blocks = shares.blocks.min(state.shares.blocks);
+            state.shares.scratch = state.shares.scratch.min(shares.scratch);
             let moved_tails =
                 state.residency.resize(blocks, shares.array_room.min(state.shares.array_room));
             Ok((!state.residency.is_within_limits(), moved_tails))
         })?;
-        let fits = |state: &mut State| state.residency.is_within_limits().then_some(());
+        let fits = |state: &mut State| {
+            (state.residency.is_within_limits() && state.scratch_bytes <= shares.scratch)
+                .then_some(())
+        };
         let released = self.shared.wait_for(SHRINK_LIMIT, fits)?;
         // Only now can the tables and arrays have what the pages gave up.
         self.shared.edit(|state| {

@@ -22,6 +22,7 @@ pub struct Config {
     workers: Option<usize>,
     open_files: usize,
     read_timeout: Duration,
+    pub(super) gpu_decoding: bool,
 }
 
 impl Default for Config {
@@ -34,6 +35,7 @@ impl Default for Config {
             workers: None,
             open_files: 128,
             read_timeout: Duration::from_secs(30),
+            gpu_decoding: true,
         }
     }
 }
@@ -75,6 +77,15 @@ impl Config {
     /// does return later, that source's limit doubles, up to four times.
     pub fn read_timeout(self, read_timeout: Duration) -> Self {
         Self { read_timeout, ..self }
+    }
+
+    /// Whether a GPU backend decodes the tiles that it can, rather than leave them all to the workers. It
+    /// does by default. The texels are the same either way.
+    ///
+    /// From the first texture that has such tiles on, its decoders take a sixteenth of the device budget, up
+    /// to 64 MiB. They give that up for good if a pin or a request would otherwise be refused.
+    pub fn gpu_decoding(self, gpu_decoding: bool) -> Self {
+        Self { gpu_decoding, ..self }
     }
 
     /// How many sources may hold a file open. 128 by default, and at least two more than the workers.

@@ -80,13 +80,20 @@ impl<B: Backend> Streamer<B> {
         let [staging_budget, host_cache] = config.host_budgets();
         let (limits, memory) = (config.limits(), MemoryPolicy::new(hints));
         let mut capabilities = backend.capabilities(hints)?;
+        capabilities.decodes &= config.gpu_decoding;
         let shares = Shares::new(capabilities.costs, device_budget, Needs::default())?;
         let mut state = State::new(shares, Residency::new(capabilities.costs.slab_blocks, memory));
 
         let (waker, wakes) = crossbeam_channel::bounded(1);
         let own_waker = waker.clone();
         let wake = move || own_waker.try_send(()).unwrap_or_default();
-        let setup = Setup { hints, device_budget, staging_budget, wake: Box::new(wake.clone()) };
+        let setup = Setup {
+            hints,
+            device_budget,
+            staging_budget,
+            decodes: capabilities.decodes,
+            wake: Box::new(wake.clone()),
+        };
         let Connection { front, store, staging } = backend.connect(setup)?;
         let mut store = wrap(store, &mut capabilities);
         for slab in state.residency.take_slabs() {

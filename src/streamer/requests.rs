@@ -92,10 +92,24 @@ impl<B: Backend> Streamer<B> {
     /// in the budget is refused. A request does not lapse: ahead of a moving camera, use
     /// [tickets](Self::request_with_ticket) or pins, which can be withdrawn.
     pub fn request(&mut self, id: TextureId, level: u32, region: Region) -> Result<()> {
-        self.shared.edit(|state| {
-            let tiles = tiles_that_fit(state, Asking::Request, id, &[(level, region)])?;
-            state.residency.request(&tiles, self.shared.now());
-            Ok(())
+        self.ask(Asking::Request, id, &[(level, region)], |state, tiles, now| {
+            state.residency.request(&tiles, now)
+        })
+    }
+
+    /// Does something with the tiles of some regions, if they fit.
+    fn ask<T>(
+        &mut self,
+        asking: Asking,
+        id: TextureId,
+        regions: &[(u32, Region)],
+        act: impl Fn(&mut State, Wanted, Duration) -> T,
+    ) -> Result<T> {
+        self.yielding_scratch(|Self { shared, .. }| {
+            shared.edit(|state| {
+                let tiles = tiles_that_fit(state, asking, id, regions)?;
+                Ok(act(state, tiles, shared.now()))
+            })
         })
     }
 
@@ -108,9 +122,8 @@ impl<B: Backend> Streamer<B> {
         level: u32,
         region: Region,
     ) -> Result<Ticket> {
-        let id = self.shared.edit(|state| {
-            let tiles = tiles_that_fit(state, Asking::Request, id, &[(level, region)])?;
-            Ok(state.residency.request_with_ticket(&tiles, self.shared.now()))
+        let id = self.ask(Asking::Request, id, &[(level, region)], |state, tiles, now| {
+            state.residency.request_with_ticket(&tiles, now)
         })?;
         Ok(Ticket { shared: Arc::downgrade(&self.shared), id })
     }
@@ -120,12 +133,12 @@ impl<B: Backend> Streamer<B> {
     /// On a texture that nothing has touched yet, this waits while its array is made.
     pub fn pin(&mut self, id: TextureId, level: u32, region: Region) -> Result<Pinned> {
         self.open(id)?;
-        self.shared.edit(|state| {
-            let tiles = tiles_that_fit(state, Asking::Pin, id, &[(level, region)])?;
-            state.residency.pin(&tiles, self.shared.now());
-            let source = state.texture(id)?.pyramid.id;
-            Ok(Pinned { shared: Arc::downgrade(&self.shared), id, source, tiles })
-        })
+        let (source, tiles) =
+            self.ask(Asking::Pin, id, &[(level, region)], |state, tiles, now| {
+                state.residency.pin(&tiles, now);
+                (state.textures[id.slot()].pyramid.id, tiles)
+            })?;
+        Ok(Pinned { shared: Arc::downgrade(&self.shared), id, source, tiles })
     }
 
     /// Drops what the frames so far have missed, and cancels its loads, as when the camera jumps.
@@ -148,10 +161,8 @@ impl<B: Backend> Streamer<B> {
         let desc = pyramid.desc();
         let levels: Vec<_> =
             (0..desc.levels()).map(|level| (level, desc.level_extent(level).into())).collect();
-        self.shared.edit(|state| {
-            let tiles = tiles_that_fit(state, Asking::WholeTexture, id, &levels)?;
-            state.residency.pin(&tiles, self.shared.now());
-            Ok(())
+        self.ask(Asking::WholeTexture, id, &levels, |state, tiles, now| {
+            state.residency.pin(&tiles, now)
         })
     }
 

@@ -33,7 +33,7 @@ impl<B: Backend> Streamer<B> {
     ) -> Result<TextureId> {
         let (id, mut members, mut places) =
             (self.ids.take()?, Members::new(), FxHashSet::default());
-        self.reserve(id, 0).inspect_err(|_| self.ids.give_back(id))?;
+        self.reserve(id, 0, false).inspect_err(|_| self.ids.give_back(id))?;
         let add = |(place @ [u, v], source): ([u32; 2], Arc<dyn TileSource>)| {
             require!(
                 u < REACH && v < REACH,
@@ -50,8 +50,9 @@ impl<B: Backend> Streamer<B> {
         let added = tiles.into_iter().try_for_each(add);
         self.needs.members += members.len();
         self.sets.insert(id, members);
-        let shown =
-            added.and_then(|()| self.reserve(id, 0)).and_then(|()| self.show_set(id, sampler));
+        let shown = added
+            .and_then(|()| self.reserve(id, 0, false))
+            .and_then(|()| self.show_set(id, sampler));
         shown.map(|()| id).or_else(|error| self.remove(id).and(Err(error)))
     }
 

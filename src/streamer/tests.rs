@@ -32,9 +32,10 @@ struct Chaos {
 
 /// Every value is a NaN, which no weight can hide.
 fn poisoned(texels: &[Payload]) -> Vec<Payload> {
-    let poison = |Payload::Texels { pieces, bytes }: &Payload| {
-        let bytes = Arc::new(vec![0xff; (**bytes).as_ref().len()]);
-        Payload::Texels { pieces: pieces.clone(), bytes }
+    let poison = |payload: &Payload| {
+        let pieces = payload.pieces().to_vec();
+        let bytes = Arc::new(vec![0xff; pieces.last().map_or(0, |piece| piece.bytes.end)]);
+        Payload::Texels { pieces, bytes }
     };
     texels.iter().map(poison).collect()
 }

@@ -79,12 +79,25 @@ impl<B: Backend> Streamer<B> {
         let placement = self.front.measure(&pyramid.desc(), hints)?;
         let description = describe(&pyramid, placement)?;
 
-        self.reserve(id, placement.array_bytes as i64 - replaced_bytes as i64)?;
+        self.reserve(
+            id,
+            placement.array_bytes as i64 - replaced_bytes as i64,
+            pyramid.has_coding(),
+        )?;
         let TextureDesc { extent, format, .. } = pyramid.desc();
         tracing::debug!(%id, ?name, size = %extent, %format, "texture added");
         let (pyramid, errors) = (pyramid.into(), ErrorLog::default());
-        let texture =
-            Texture { id, name, pyramid, sampler, is_rgb, array: None, binding: None, errors };
+        let texture = Texture {
+            id,
+            name,
+            pyramid,
+            sampler,
+            is_rgb,
+            array: None,
+            binding: None,
+            errors,
+            refusals: 0,
+        };
         // It is returned, so that a caller's source is dropped outside the locks.
         let _replaced = self.shared.edit(|state| {
             let table = &mut self.shared.table.lock();

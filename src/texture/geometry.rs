@@ -112,7 +112,8 @@ impl Region {
         !self.is_empty() && self.intersect(extent.into()) == self
     }
 
-    pub(crate) fn intersect(self, other: Self) -> Self {
+    /// The texels that are in both regions. It is empty if there are none.
+    pub fn intersect(self, other: Self) -> Self {
         let (end, other_end) = (self.end(), other.end());
         Self::from_spans(|i| (self.start()[i].max(other.start()[i]), end[i].min(other_end[i])))
     }

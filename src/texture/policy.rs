@@ -27,6 +27,8 @@ pub(crate) struct Policy {
     pub reads_uncached: bool,
     /// The device may not read staging memory in place. Only its copy engine may.
     pub copies_staging: bool,
+    /// A GPU may decode its tiles. It would read staging memory in place, and leave the host cache empty.
+    pub decodes_on_device: bool,
 }
 
 /// A texture's place in the order of eviction.
@@ -103,6 +105,7 @@ impl Policy {
             is_serial: has(Hints::SINGLE_THREADED),
             reads_uncached: has(Hints::UNCACHED_READS),
             copies_staging: has(Hints::PINNED_STAGING),
+            decodes_on_device: !has(Hints::PINNED_STAGING) && caching != Caching::Always,
         }
     }
 }

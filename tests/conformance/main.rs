@@ -2,6 +2,7 @@
 
 mod colour;
 mod compressed;
+mod decoding;
 mod embedding;
 mod gpu;
 mod hints;
@@ -91,6 +92,12 @@ suite! {
         every_kind_of_block_equals_a_dense_texture_and_another_decoder,
         blocks_at_odd_sizes_and_in_layers_are_right_on_every_level,
         blocks_stay_compressed_on_a_gpu_unless_levels_that_matter_are_missing,
+    ],
+    decoding: [
+        baked_files_are_decoded_on_a_gpu_to_the_hosts_texels,
+        settings_that_keep_decoding_on_the_host_change_no_texel,
+        a_damaged_tile_has_the_hosts_error_and_harms_no_neighbour,
+        the_decoders_follow_the_budget_and_give_their_memory_up_to_a_pin,
     ],
     embedding: [
         a_drawing_has_the_texels_of_its_view_and_a_sleeper_is_woken_for_it,

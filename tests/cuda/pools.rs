@@ -6,7 +6,7 @@ use miptail::cuda::{
 use miptail::cudarc::driver::sys;
 use miptail::{Config, Cuda, Region, Sampler, Streamer};
 
-use crate::{Gpu, assert_refused, read, with};
+use crate::{Gpu, assert_refused, with};
 
 const MIB: usize = 1 << 20;
 
@@ -107,7 +107,7 @@ fn a_second_process_reads_an_exported_allocation() {
         .output()
         .unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
-    assert_eq!(read::<u32>(&memory), [10, 20, 30, 40]);
+    assert_eq!(crate::read::<u32>(&memory), [10, 20, 30, 40]);
 }
 
 #[test]

@@ -49,6 +49,7 @@ impl Connect for Cpu {
             name: "cpu",
             holds_blocks: false,
             holds_volumes: true,
+            decodes: false,
             needs_polling: false,
             charges_by_row: false,
             costs: View::COSTS,

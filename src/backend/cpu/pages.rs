@@ -100,7 +100,10 @@ impl Store for CpuStore {
         let blocks = self.blocks.lock().clone();
         let page_of = |tile| page_words(&blocks, Run::page_of(runs, tile)).unwrap_or_default();
         let size = layout.desc.format.unit_bytes();
-        for Payload::Texels { pieces, bytes } in payloads {
+        for payload in payloads {
+            let Payload::Texels { pieces, bytes } = payload else {
+                return Err(crate::Error::other("the cpu backend was given tiles to decode"));
+            };
             let bytes = (**bytes).as_ref();
             if let Some(last) = pieces.last().filter(|piece| piece.tile.is_tail()) {
                 store(page_of(last.tile), &bytes[..last.bytes.end]);

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::decode::{Decoder, Layer};
 use super::fill::{PageCopy, PageWriter};
 use super::layers::Layers;
 use super::reports::Reports;
@@ -16,12 +17,13 @@ use super::{Halves, Paging, StoreParts, checks, commit_error};
 use crate::backend::record::BackendWords;
 use crate::backend::{
     Array, Binding, Capabilities, CommitError, Costs, Fence, Payload, Placement, Polled, Record,
-    Store, downcast, refuse,
+    Staged, Store, downcast, refuse,
 };
+use crate::codec::batch::Batch;
 use crate::cuda::{Context, PoolMemory, TileMemory};
 use crate::texture::{
     BLOCK_BYTES, BLOCK_PAGES, Block, Channels, ColorSpace, Encoding, Feedback, Format, Hints,
-    Layout, PageClass, Piece, Policy, Region, Run, Shape, Slab, Tail, TextureDesc,
+    Layout, Page, PageClass, Piece, Policy, Region, Run, Shape, Slab, Tail, TextureDesc,
 };
 use crate::{Error, Result};
 
@@ -70,6 +72,7 @@ impl Atlas {
             name: "atlas",
             holds_blocks: true,
             holds_volumes: false,
+            decodes: true,
             needs_polling: true,
             charges_by_row: false,
             costs: Costs { fixed, slab_blocks: SLAB_BLOCKS, ..tables },
@@ -170,6 +173,7 @@ struct AtlasStore {
     /// First, so that dropping it waits for the kernels that use the rest.
     transfers: Transfers,
     writer: PageWriter,
+    decoder: Decoder,
     atlas: Atlas,
     context: Context,
     slabs: Vec<Option<SlabArrays>>,
@@ -181,7 +185,10 @@ struct AtlasStore {
 }
 
 impl AtlasStore {
-    fn new(atlas: Atlas, StoreParts { staging, allocator, reports }: StoreParts) -> Result<Self> {
+    fn new(
+        atlas: Atlas,
+        StoreParts { staging, allocator, reports, decoder }: StoreParts,
+    ) -> Result<Self> {
         let context = staging.context().clone();
         let (transfers, slabs) = (Transfers::new(&context)?, max_slabs(&context)?);
         let table = allocator.allocate(transfers.idle(), COLUMNS * slabs * ENTRY_BYTES)?;
@@ -189,6 +196,7 @@ impl AtlasStore {
         Ok(Self {
             transfers,
             writer: PageWriter::new(staging, allocator)?,
+            decoder,
             atlas,
             context,
             slabs: Vec::new(),
@@ -235,6 +243,68 @@ impl AtlasStore {
         slab.by_storage.insert(format, layers);
         Ok(())
     }
+
+    fn copy(
+        &mut self,
+        array: &AtlasArray,
+        runs: &[Run],
+        pieces: &[Piece],
+        bytes: &Staged,
+    ) -> Result<()> {
+        let &AtlasArray { layout, is_read_in_place } = array;
+        let (format, size) = (storage(layout.desc.format), layout.desc.format.unit_bytes());
+        let mut copies = Vec::new();
+        for piece @ &Piece { level, region, .. } in pieces {
+            // The places of a tail's levels in its page are those of `Spot::in_layer` in `miptail.cuh`.
+            let in_tail = layout.tail.and_then(|tail| level.checked_sub(tail.first_level));
+            let (left, top) = match in_tail.unwrap_or(0) {
+                nth @ ..2 => (nth * layout.tile.width / 2, 0),
+                nth => ((nth - 2) * layout.tile.width / 8, layout.tile.height / 2),
+            };
+            let units = format.in_units(region);
+            for (tile, part) in piece.parts(&layout) {
+                let (layers, layer) = find_page(&self.slabs, format, Run::page_of(runs, tile))?;
+                copies.push(PageCopy {
+                    offset: piece.bytes.start
+                        + units.index_of(format.in_units(part).start()) * size,
+                    pitch: units.width as usize * size,
+                    layers,
+                    to: Region::new(left, top, part.width, part.height).with_depth(layer, 1),
+                });
+            }
+        }
+        let len = pieces.last().map_or(0, |piece| piece.bytes.end);
+        self.writer.write(&mut self.transfers, bytes, len, is_read_in_place, copies.into_iter())
+    }
+
+    fn decode(
+        &mut self,
+        array: &AtlasArray,
+        runs: &[Run],
+        load: (&[Piece], &Staged, Batch),
+    ) -> Result<()> {
+        let format = storage(array.layout.desc.format);
+        let layer_of = |(tile, _)| {
+            let (layers, layer) = find_page(&self.slabs, format, Run::page_of(runs, tile))?;
+            Ok(Layer { surface: u32::try_from(layers.surface).map_err(Error::other)?, layer })
+        };
+        let parts = load.0.iter().flat_map(|piece| piece.parts(&array.layout));
+        let layers = parts.map(layer_of).collect::<Result<Vec<_>>>()?;
+        if self.decoder.is_full(load.0) {
+            self.decoder.submit(&self.transfers)?;
+        }
+        self.decoder.add(&mut self.transfers, load, &layers);
+        Ok(())
+    }
+}
+
+/// The array through which a page is written in a storage format, and its layer there.
+fn find_page(slabs: &[Option<SlabArrays>], format: Format, page: Page) -> Result<(&Layers, u32)> {
+    let slab = slabs.get((page.0 / SLAB_PAGES) as usize).and_then(Option::as_ref);
+    let layers = slab.and_then(|slab| slab.by_storage.get(&format));
+    let layers =
+        layers.ok_or_else(|| Error::other("a page was filled before its slab was made"))?;
+    Ok((layers, page.0 % SLAB_PAGES))
 }
 
 impl Store for AtlasStore {
@@ -265,57 +335,29 @@ impl Store for AtlasStore {
         self.add_slab(slab).map_err(commit_error)
     }
 
-    fn fill(&mut self, array: &Arc<dyn Array>, runs: &[Run], payloads: &[Payload]) -> Result<()> {
-        let &AtlasArray { layout, is_read_in_place } = downcast(array)?;
-        let (format, size) = (storage(layout.desc.format), layout.desc.format.unit_bytes());
-        let mut copies = Vec::new();
-        for Payload::Texels { pieces, bytes } in payloads {
-            for piece @ &Piece { level, region, .. } in pieces {
-                // The places of a tail's levels in its page are those of `Spot::in_layer` in `miptail.cuh`.
-                let in_tail = layout.tail.and_then(|tail| level.checked_sub(tail.first_level));
-                let (left, top) = match in_tail.unwrap_or(0) {
-                    nth @ ..2 => (nth * layout.tile.width / 2, 0),
-                    nth => ((nth - 2) * layout.tile.width / 8, layout.tile.height / 2),
-                };
-                let units = format.in_units(region);
-                for (tile, part) in piece.parts(&layout) {
-                    let page = Run::page_of(runs, tile).0;
-                    let slab =
-                        self.slabs.get((page / SLAB_PAGES) as usize).and_then(Option::as_ref);
-                    let layers = slab.and_then(|slab| slab.by_storage.get(&format));
+    fn set_scratch(&mut self, bytes: u64) -> Result<()> {
+        self.decoder.set_scratch(&self.transfers, bytes)
+    }
 
-                    copies.push(PageCopy {
-                        offset: piece.bytes.start
-                            + units.index_of(format.in_units(part).start()) * size,
-                        pitch: units.width as usize * size,
-                        layers: layers.ok_or_else(|| {
-                            Error::other("a page was filled before its slab was made")
-                        })?,
-                        to: Region::new(left, top, part.width, part.height)
-                            .with_depth(page % SLAB_PAGES, 1),
-                    });
-                }
+    fn fill(&mut self, array: &Arc<dyn Array>, runs: &[Run], payloads: &[Payload]) -> Result<()> {
+        let array = downcast(array)?;
+        payloads.iter().try_for_each(|payload| match payload {
+            Payload::Texels { pieces, bytes } => self.copy(array, runs, pieces, bytes),
+            Payload::Encoded { pieces, bytes, batch } => {
+                self.decode(array, runs, (pieces, bytes, *batch))
             }
-            let len = pieces.last().map_or(0, |piece| piece.bytes.end);
-            self.writer.write(
-                &mut self.transfers,
-                bytes,
-                len,
-                is_read_in_place,
-                copies.drain(..),
-            )?;
-        }
-        Ok(())
+        })
     }
 
     fn fence(&mut self) -> Result<Fence> {
         self.writer.submit(&self.transfers)?;
-        self.transfers.fence()
+        self.decoder.submit(&self.transfers)?;
+        self.transfers.fence().inspect(|&fence| self.decoder.note_fence(fence))
     }
 
     fn poll(&mut self) -> Result<Polled> {
         let (frames_done, filled) = (self.reports.frames_done()?, self.transfers.passed()?);
-        Ok(Polled { filled, frames_done, failed: Vec::new() })
+        Ok(Polled { filled, frames_done, failed: self.decoder.take_refused(filled) })
     }
 
     fn unmap(&mut self, _: &Arc<dyn Array>, _: &[Run]) -> Result<()> {

@@ -13,6 +13,7 @@
 mod allocator;
 mod atlas;
 mod checks;
+mod decode;
 mod fill;
 mod front;
 mod kernel;
@@ -31,6 +32,7 @@ use cudarc::driver::sys::CUresult;
 
 use allocator::Allocator;
 use atlas::Atlas;
+use decode::Decoder;
 pub(crate) use front::CudaFront;
 use pinned::PinnedMemory;
 use reports::{LastFrame, Reports};
@@ -77,6 +79,7 @@ struct StoreParts {
     staging: Arc<PinnedMemory>,
     allocator: Allocator,
     reports: Reports,
+    decoder: Decoder,
 }
 
 type Halves = (Box<dyn Paging>, Box<dyn Store>);
@@ -165,7 +168,8 @@ impl Connect for Cuda {
             Tables::new(&Stream::new(context)?, allocator.clone(), report_capacity, sampling)?;
         let last_frame = Arc::new(LastFrame { event: Event::new(context)?, number: 0.into() });
         let reports = Reports::new(tables.ring().clone(), last_frame.clone());
-        let parts = StoreParts { staging, allocator, reports };
+        let decoder = Decoder::new(staging.clone(), allocator.clone(), setup.decodes)?;
+        let parts = StoreParts { staging, allocator, reports, decoder };
         let (paging, store) = match self.scheme {
             Scheme::Sparse(sparse) => sparse.connect(parts),
             Scheme::Atlas(atlas) => atlas.connect(parts),

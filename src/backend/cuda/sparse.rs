@@ -6,18 +6,20 @@ use std::sync::Arc;
 use cudarc::driver::sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_SPARSE_CUDA_ARRAY_SUPPORTED;
 use rustc_hash::FxHashMap;
 
+use super::decode::Decoder;
 use super::reports::Reports;
 use super::transfers::Transfers;
 use super::{Halves, Paging, StoreParts, checks, commit_error};
 use crate::backend::record::BackendWords;
 use crate::backend::{
     Array, Binding, Capabilities, CommitError, Costs, Fence, Payload, Placement, Polled, Record,
-    Store, downcast, refuse,
+    Staged, Store, downcast, refuse,
 };
+use crate::codec::batch::Batch;
 use crate::cuda::{self, Context, Mapping, Part, Sampling, TextureObject, TileMemory};
 use crate::texture::{
     Address, BLOCK_BYTES, Extent, Feedback, Filter, Format, Hints, Layout, PAGE_BYTES, PageClass,
-    Run, Sampler, Shape, Slab, Tail, TextureDesc,
+    Piece, Run, Sampler, Shape, Slab, Tail, TextureDesc,
 };
 use crate::{Error, Result};
 
@@ -47,6 +49,7 @@ impl Sparse {
             name: "sparse",
             holds_blocks: true,
             holds_volumes: true,
+            decodes: true,
             needs_polling: true,
             charges_by_row: true,
             costs,
@@ -56,7 +59,7 @@ impl Sparse {
     pub fn connect(self, parts: StoreParts) -> Result<Halves> {
         let context = parts.staging.context();
         let paging = SparsePaging { context: context.clone(), tiles: FxHashMap::default() };
-        Ok((Box::new(paging), Box::new(SparseStore::new(context, parts.reports)?)))
+        Ok((Box::new(paging), Box::new(SparseStore::new(context, parts.reports, parts.decoder)?)))
     }
 }
 
@@ -170,7 +173,11 @@ impl Array for SparseArray {
 
 struct SparseStore {
     context: Context,
+    /// Before the rest, so that dropping it waits for the work that uses them.
     transfers: Transfers,
+    decoder: Decoder,
+    /// The pieces that the decoder's next launches will make, each with its array and its address.
+    decoded: Vec<(Arc<cuda::Array>, Piece, u64)>,
     blocks: Vec<Option<TileMemory>>,
     /// The pages that copies may still be writing, by fence.
     filling: VecDeque<(Fence, Vec<Run>)>,
@@ -179,14 +186,38 @@ struct SparseStore {
 }
 
 impl SparseStore {
-    fn new(context: &Context, reports: Reports) -> Result<Self> {
+    fn new(context: &Context, reports: Reports, decoder: Decoder) -> Result<Self> {
         Ok(Self {
             context: context.clone(),
             transfers: Transfers::new(context)?,
+            decoder,
+            decoded: Vec::new(),
             blocks: Vec::new(),
             filling: VecDeque::new(),
             unfenced: Vec::new(),
             reports,
+        })
+    }
+
+    fn decode(&mut self, array: &Arc<cuda::Array>, load: (&[Piece], &Staged, Batch)) -> Result<()> {
+        if self.decoder.is_full(load.0) {
+            self.submit_decoding()?;
+        }
+        if let Some(start) = self.decoder.add(&mut self.transfers, load, &[]) {
+            let place =
+                |piece: &Piece| (array.clone(), piece.clone(), start + piece.bytes.start as u64);
+            self.decoded.extend(load.0.iter().map(place));
+        }
+        Ok(())
+    }
+
+    /// Kernels cannot write to sparse arrays, so what they decode is copied there.
+    fn submit_decoding(&mut self) -> Result<()> {
+        let _entered = self.context.enter()?;
+        self.decoder.submit(&self.transfers)?;
+        self.decoded.drain(..).try_for_each(|(array, piece, address)| {
+            // SAFETY: the decoder has set aside the piece's bytes there. Later launches come after this copy.
+            unsafe { self.transfers.write_from_device(&array, piece.level, piece.region, address) }
         })
     }
 
@@ -254,26 +285,37 @@ impl Store for SparseStore {
         Ok(())
     }
 
+    fn set_scratch(&mut self, bytes: u64) -> Result<()> {
+        self.decoder.set_scratch(&self.transfers, bytes)
+    }
+
     fn fill(&mut self, array: &Arc<dyn Array>, runs: &[Run], payloads: &[Payload]) -> Result<()> {
         let (array, _entered) = (downcast::<SparseArray>(array)?, self.context.enter()?);
         self.map(array, runs, true)?;
-        for Payload::Texels { pieces, bytes } in payloads {
-            for piece in pieces {
-                self.transfers.write(
-                    &array.array,
-                    piece.level,
-                    piece.region,
-                    bytes,
-                    piece.bytes.clone(),
-                )?;
-            }
+        for payload in payloads {
+            match payload {
+                Payload::Texels { pieces, bytes } => pieces.iter().try_for_each(|piece| {
+                    self.transfers.write(
+                        &array.array,
+                        piece.level,
+                        piece.region,
+                        bytes,
+                        piece.bytes.clone(),
+                    )
+                }),
+                Payload::Encoded { pieces, bytes, batch } => {
+                    self.decode(&array.array, (pieces, bytes, *batch))
+                }
+            }?;
         }
         self.unfenced.extend(runs);
         Ok(())
     }
 
     fn fence(&mut self) -> Result<Fence> {
+        self.submit_decoding()?;
         let fence = self.transfers.fence()?;
+        self.decoder.note_fence(fence);
         self.filling.push_back((fence, std::mem::take(&mut self.unfenced)));
         Ok(fence)
     }
@@ -281,7 +323,7 @@ impl Store for SparseStore {
     fn poll(&mut self) -> Result<Polled> {
         let (frames_done, filled) = (self.reports.frames_done()?, self.transfers.passed()?);
         self.filling.retain(|(fence, _)| *fence > filled);
-        Ok(Polled { filled, frames_done, failed: Vec::new() })
+        Ok(Polled { filled, frames_done, failed: self.decoder.take_refused(filled) })
     }
 
     fn unmap(&mut self, array: &Arc<dyn Array>, runs: &[Run]) -> Result<()> {
@@ -296,7 +338,8 @@ impl Store for SparseStore {
 
     fn flush(&mut self) -> Result<()> {
         self.transfers.stream().synchronize()?;
-        self.poll().map(drop)
+        self.filling.clear();
+        self.transfers.passed().map(drop)
     }
 
     fn release(&mut self, slab: usize) {

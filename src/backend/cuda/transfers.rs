@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use crate::Result;
 use crate::backend::{Fence, Staged};
+use crate::cuda::array::Texels;
 use crate::cuda::{Array, Context, Event, Mapping, Stream};
 use crate::error::require;
 use crate::texture::Region;
@@ -75,7 +76,21 @@ impl Transfers {
         self.current.arrays.push(array.clone());
         self.keep(buffer);
         // SAFETY: both are kept, and so cannot be changed, until a fence after this has passed.
-        unsafe { array.start_write(&self.stream, level, region, &whole[bytes]) }
+        unsafe { array.start_write(&self.stream, level, region, Texels::OnHost(&whole[bytes])) }
+    }
+
+    /// # Safety
+    /// The region's texels must be at `address` on the device when this stream gets there.
+    pub unsafe fn write_from_device(
+        &mut self,
+        array: &Arc<Array>,
+        level: u32,
+        region: Region,
+        address: u64,
+    ) -> Result<()> {
+        self.current.arrays.push(array.clone());
+        // SAFETY: as the caller promises, and the array is kept until a fence after this has passed.
+        unsafe { array.start_write(&self.stream, level, region, Texels::OnDevice(address)) }
     }
 
     /// Records a fence after the copies so far.

@@ -25,6 +25,8 @@ pub(crate) struct Load {
     pub is_reload: bool,
     /// It is the last attempt at a tail, which should now be made around whatever cannot be read.
     pub may_patch: bool,
+    /// An earlier attempt at it has failed, so the device must not be the one to decode it.
+    pub needs_host: bool,
 }
 
 impl Load {
@@ -175,8 +177,11 @@ impl Residency {
         self.loads.newest_backlog = self.loads.newest_backlog.saturating_sub(tiles.len());
         self.loads.started.insert(id, Started { tiles: tiles.clone(), is_suspended: false });
         let failed_attempts = self.entries.get(first).map_or(0, |entry| entry.failed_attempts);
+        let needs_host = failed_attempts > 0
+            || tiles.iter().any(|&t| self.entries.get(t).is_some_and(|e| e.needs_host));
         Some(Load {
             id,
+            needs_host,
             tiles,
             is_reload: self.evicted.get(first, self.textures[slot].tenancy).is_some(),
             may_patch: first.is_tail() && usize::from(failed_attempts) >= QUICK_BACKOFF.len(),

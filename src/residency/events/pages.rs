@@ -9,7 +9,7 @@ use super::Load;
 use crate::Error;
 use crate::residency::entries::{Entry, Event, State};
 use crate::residency::{Change, LoadId, Residency};
-use crate::texture::{PAGE_BYTES, Page, PageClass, Run, Tile};
+use crate::texture::{PAGE_BYTES, Page, PageClass, Run, Slot, Tile};
 
 /// The pages that are mapped into arrays, beyond what a tile's state says.
 #[derive(Default)]
@@ -92,14 +92,14 @@ impl Residency {
     }
 
     /// Says that the pages of a placed load hold its texels. If it is a tail that was made around a
-    /// `hole`, it stands in for finer levels but is never exact.
-    pub fn filled(&mut self, load: &Load, hole: Option<&Error>, now: Duration) {
+    /// `hole`, it stands in for finer levels but is never exact. Returns how many of its tiles were still wanted.
+    pub fn filled(&mut self, load: &Load, hole: Option<&Error>, now: Duration) -> u64 {
         let texture = self.textures.get(load.slot());
         let Some((group, tenancy)) = texture.map(|texture| (texture.group(), texture.tenancy))
         else {
-            return;
+            return 0;
         };
-        let begun = self.clock.begun;
+        let (begun, mut landed) = (self.clock.begun, 0);
         for &tile in &load.tiles {
             let land = |entry: &mut Entry| {
                 let State::Filling(own, page) = entry.state() else { return None };
@@ -114,6 +114,7 @@ impl Residency {
             else {
                 continue;
             };
+            landed += 1;
             if pins == 0 {
                 self.recency.insert(group, tile, begun);
             }
@@ -135,6 +136,13 @@ impl Residency {
             }
         }
         self.unblock_host();
+        landed
+    }
+
+    pub fn note_decoded_on_gpu(&mut self, slot: Slot, tiles: u64) {
+        if tiles > 0 {
+            self.count(slot, |counts| counts.decoded_on_gpu += tiles);
+        }
     }
 
     /// Tells the tickets of a tile that has landed, and ends its texture's outage if it was a probe.

@@ -105,6 +105,11 @@ impl Residency {
         }
     }
 
+    /// How many tiles are wanted and on their way.
+    pub fn awaited(&self) -> u32 {
+        self.entries.count(Tally::Awaited)
+    }
+
     /// Whether every pinned tile is resident, or has failed.
     pub fn has_all_pins(&self) -> bool {
         self.entries.count(Tally::AwaitedPins) == 0

@@ -39,6 +39,15 @@ impl Residency {
         self.fail_all(tiles, error, Attempt::Ordinary, now)
     }
 
+    /// Says that the device could not decode a placed load. It is read again, at no cost to its attempts.
+    pub fn leave_to_host(&mut self, load: &Load) {
+        for tile in self.still_filling(load) {
+            self.restart(tile, false);
+            self.entries.update(tile, |entry| entry.needs_host = true);
+        }
+        self.unblock_host();
+    }
+
     /// The tiles of a placed load that have not been dropped since.
     pub(super) fn still_filling(&self, load: &Load) -> Vec<Tile> {
         let is_own = |tile: &Tile| matches!(self.entries.state(*tile), Some(State::Filling(id, _)) if id == load.id);

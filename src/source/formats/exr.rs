@@ -14,9 +14,10 @@ use exr::meta::{BlockDescription, MetaData, mip_map_levels, rip_map_levels};
 use half::f16;
 
 use super::{Decoder, Opened};
-use crate::Result;
+use crate::codec::ExrChannels;
 use crate::source::{Input, Metadata, OpenOptions, SourceInfo, StoredLevel, Window};
 use crate::texture::{Alpha, Channels, Encoding, Extent, Format, Region, TextureDesc};
+use crate::{Result, TileCoding};
 
 const MAX_CHUNK_BYTES: u64 = 1 << 30;
 
@@ -199,24 +200,57 @@ pub(super) fn open(input: &Arc<Input>, options: &OpenOptions) -> Result<Opened> 
 }
 
 impl Exr {
-    /// Bytes that hold a chunk. Only the chunk knows its length, but it cannot overlap the next.
-    fn range(&self, level: usize, region: Region) -> Result<Range<u64>> {
+    /// Where a tile's offset is in the file.
+    fn entry(&self, level: usize, region: Region) -> u64 {
         let Level { extent, table, .. } = self.levels[level];
-        let entry = table
-            + 8 * Region::from(extent.in_tiles(self.tile))
-                .index_of(region.in_tiles(self.tile).start()) as u64;
-        let mut offsets = [0u64; 2];
-        self.input.read_into(
-            entry,
-            bytemuck::cast_slice_mut(
-                &mut offsets[..if entry + 8 < self.table_end { 2 } else { 1 }],
-            ),
-        )?;
-        let [start, next] = offsets;
-        let most = start
-            .saturating_add(self.meta.headers[self.part].max_block_byte_size() as u64 + 24)
-            .min(self.input.len());
-        Ok(start..if next > start { next.min(most) } else { most })
+        let grid = Region::from(extent.in_tiles(self.tile));
+        table + 8 * grid.index_of(region.in_tiles(self.tile).start()) as u64
+    }
+
+    /// Bytes that hold each of `count` chunks, from this entry on. Only a chunk knows its length, but it
+    /// cannot overlap the next.
+    fn ranges_from(&self, entry: u64, count: usize) -> Result<Vec<Range<u64>>> {
+        let mut offsets = vec![0_u64; count + 1];
+        let listed = count + usize::from(entry + 8 * (count as u64) < self.table_end);
+        self.input.read_into(entry, bytemuck::cast_slice_mut(&mut offsets[..listed]))?;
+        let longest = self.meta.headers[self.part].max_block_byte_size() as u64 + 24;
+        let range = |&[start, next]: &[u64; 2]| {
+            let most = start.saturating_add(longest).min(self.input.len());
+            start..if next > start { next.min(most) } else { most }
+        };
+        Ok(offsets.array_windows().map(range).collect())
+    }
+
+    fn range(&self, level: usize, region: Region) -> Result<Range<u64>> {
+        Ok(self.ranges_from(self.entry(level, region), 1)?.remove(0))
+    }
+
+    /// The bytes of one texel of the channels before this one.
+    fn bytes_before(&self, channel: usize) -> usize {
+        let before = &self.meta.headers[self.part].channels.list[..channel];
+        before.iter().map(|other| other.sample_type.bytes_per_sample()).sum()
+    }
+
+    /// Where a chunk's data is within its bytes, if its header is that of this tile.
+    fn data_of(&self, level: usize, region: Region, chunk: &[u8]) -> Option<Range<usize>> {
+        let header = &self.meta.headers[self.part];
+        let mut words = chunk.as_chunks().0.iter().map(|&word| i64::from(i32::from_le_bytes(word)));
+        let ([column, row, _], Vec2(across, down)) =
+            (region.in_tiles(self.tile).start(), self.levels[level].index);
+        let part = self.meta.requirements.is_multilayer().then_some(self.part as i64);
+        let place: &[i64] = match header.blocks {
+            BlockDescription::Tiles(_) => &[column.into(), row.into(), across as i64, down as i64],
+            BlockDescription::ScanLines => {
+                &[i64::from(header.own_attributes.layer_position.1) + i64::from(region.y)]
+            }
+        };
+        let is_own = part.iter().chain(place).all(|&expected| words.next() == Some(expected));
+        let (start, len) =
+            (4 * (part.iter().len() + place.len() + 1), usize::try_from(words.next()?).ok()?);
+        let plain = region.extent().texels() as usize * header.channels.bytes_per_pixel;
+        let is_sound =
+            len == plain || (len < plain && header.compression != Compression::Uncompressed);
+        (is_own && is_sound && start + len <= chunk.len()).then_some(start..start + len)
     }
 }
 
@@ -256,11 +290,7 @@ impl Decoder for Exr {
                     out.for_each(|out| out.copy_from_slice(if size == 2 { &half } else { &float }));
                     continue;
                 };
-                let before: usize = channels.list[..pick]
-                    .iter()
-                    .map(|other| other.sample_type.bytes_per_sample())
-                    .sum();
-                let samples = &line[width * before..];
+                let samples = &line[width * self.bytes_before(pick)..];
                 match (channels.list[pick].sample_type, size) {
                     (SampleType::F16, 2) => convert(samples, out, |half: [u8; 2]| half),
                     (SampleType::F16, _) => convert(samples, out, |half| {
@@ -274,6 +304,44 @@ impl Decoder for Exr {
             }
         }
         Ok(())
+    }
+
+    fn coding(&self, _: usize) -> Option<TileCoding> {
+        let Header { channels, compression, .. } = &self.meta.headers[self.part];
+        let own_type =
+            if self.format.encoding() == Encoding::F16 { SampleType::F16 } else { SampleType::F32 };
+        let needs_no_conversion =
+            self.picks.iter().all(|&pick| channels.list[pick].sample_type == own_type);
+        let is_zip = matches!(
+            compression,
+            Compression::ZIP1 | Compression::ZIP16 | Compression::Uncompressed
+        );
+        (needs_no_conversion && is_zip).then(|| {
+            let starts = self.picks.iter().map(|&pick| self.bytes_before(pick) as u32).collect();
+            TileCoding::exr(ExrChannels { texel_bytes: channels.bytes_per_pixel as u32, starts })
+        })
+    }
+
+    fn read_coded(
+        &self,
+        level: usize,
+        tiles: &[Region],
+        out: &mut [u8],
+    ) -> Result<Option<Vec<Range<usize>>>> {
+        let entries: Vec<_> = tiles.iter().map(|&tile| self.entry(level, tile)).collect();
+        let mut ranges = Vec::with_capacity(tiles.len());
+        for run in entries.chunk_by(|a, b| a + 8 == *b) {
+            ranges.extend(self.ranges_from(run[0], run.len())?);
+        }
+        if ranges.iter().any(|range| range.start < self.table_end) {
+            return Ok(None);
+        }
+        let Some(chunks) = self.input.gather(&ranges, out)? else { return Ok(None) };
+        let data = |(&tile, chunk): (&Region, Range<usize>)| {
+            let data = self.data_of(level, tile, &out[chunk.clone()])?;
+            Some(chunk.start + data.start..chunk.start + data.end)
+        };
+        Ok(tiles.iter().zip(chunks).map(data).collect())
     }
 
     fn ranges(&self, level: usize, region: Region) -> Vec<Range<u64>> {

@@ -12,6 +12,7 @@ mod png;
 mod surfaces;
 pub(crate) mod tiff;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use image::metadata::Orientation;
@@ -19,7 +20,7 @@ use image::metadata::Orientation;
 use super::adapt::{decompressed, linearised, upright};
 use super::{Input, Metadata, OpenOptions, Prefetched, SourceInfo, TileSource};
 use crate::texture::{Channels, ColorSpace, Hints, Region};
-use crate::{Error, Result};
+use crate::{Error, Result, TileCoding};
 
 /// The part of a reader that knows its format.
 trait Decoder: Send + Sync {
@@ -27,8 +28,23 @@ trait Decoder: Send + Sync {
     fn read(&self, level: usize, region: Region, out: &mut [u8]) -> Result<()>;
 
     /// The bytes that a read will need, as far as they are known.
-    fn ranges(&self, _level: usize, _region: Region) -> Vec<std::ops::Range<u64>> {
+    fn ranges(&self, _level: usize, _region: Region) -> Vec<Range<u64>> {
         Vec::new()
+    }
+
+    /// As [`TileSource::coding`].
+    fn coding(&self, _level: usize) -> Option<TileCoding> {
+        None
+    }
+
+    /// As [`TileSource::read_coded`], for a level that has a coding. The tiles have been checked.
+    fn read_coded(
+        &self,
+        _level: usize,
+        _tiles: &[Region],
+        _out: &mut [u8],
+    ) -> Result<Option<Vec<Range<usize>>>> {
+        Ok(None)
     }
 }
 
@@ -66,6 +82,26 @@ impl TileSource for FileSource {
         let extent = self.1.info.levels.get(level as usize)?.extent;
         let tiles = tiles.iter().filter(|tile| tile.is_within(extent));
         self.0.prefetch(tiles.flat_map(|&tile| self.1.decoder.ranges(level as usize, tile)))
+    }
+
+    /// A distant file is bound by its network, and the host cache spares it requests.
+    fn coding(&self, level: u32) -> Option<TileCoding> {
+        self.1.info.levels.get(level as usize).filter(|_| !self.0.is_distant())?;
+        self.1.decoder.coding(level as usize)
+    }
+
+    fn read_coded(
+        &self,
+        level: u32,
+        tiles: &[Region],
+        out: &mut [u8],
+    ) -> Result<Option<Vec<Range<usize>>>> {
+        if self.coding(level).is_none() {
+            return Ok(None);
+        }
+        tiles.iter().try_for_each(|&tile| self.1.info.check_tile(level, tile))?;
+        let read = contained(&self.0, || self.1.decoder.read_coded(level as usize, tiles, out));
+        self.0.check_unchanged().and(read)
     }
 
     fn advise(&self, hints: Hints) {

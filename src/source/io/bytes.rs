@@ -20,6 +20,8 @@ const SMALL_READ: u64 = 2048;
 /// Ranges of a distant file that are this close become one request, of at most this size.
 const MERGE_GAP: u64 = 64 << 10;
 const MERGE_CAP: u64 = 4 << 20;
+/// In a local file, it is quicker to read through a gap of this size than to read twice.
+const LOCAL_GAP: u64 = 256;
 /// One prefetch holds at most this much.
 const PREFETCH_CAP: u64 = 16 << 20;
 /// Deflate expands 1032 times at most, and a bit may then become a byte.
@@ -225,6 +227,39 @@ impl Input {
         prefetched.retain(|chunk| chunk.strong_count() > 0);
         prefetched.extend(chunks.iter().map(Arc::downgrade));
         Some(Box::new(chunks))
+    }
+
+    pub fn is_distant(&self) -> bool {
+        self.is_distant
+    }
+
+    /// Reads ranges into `out`, with one read for each run of neighbours. Returns where each is there, or
+    /// `None` if they do not fit or one is not in the file.
+    pub fn gather(
+        &self,
+        ranges: &[Range<u64>],
+        out: &mut [u8],
+    ) -> Result<Option<Vec<Range<usize>>>> {
+        if ranges.iter().any(|range| range.is_empty() || range.end > self.len) {
+            return Ok(None);
+        }
+        let mut order: Vec<_> = (0..ranges.len()).collect();
+        order.sort_unstable_by_key(|&index| ranges[index].start);
+        let follows = |&a: &usize, &b: &usize| {
+            ranges[b].start.checked_sub(ranges[a].end).is_some_and(|gap| gap <= LOCAL_GAP)
+        };
+        let (mut places, mut used) = (vec![0..0; ranges.len()], 0);
+        for run in order.chunk_by(follows) {
+            let (start, end) = (ranges[run[0]].start, ranges[run[run.len() - 1]].end);
+            let place = |offset: u64| used + (offset - start) as usize;
+            let Some(part) = out.get_mut(used..place(end)) else { return Ok(None) };
+            self.read_into(start, part)?;
+            for &index in run {
+                places[index] = place(ranges[index].start)..place(ranges[index].end);
+            }
+            used = place(end);
+        }
+        Ok(Some(places))
     }
 
     /// For decoders that want a stream, from `position` on.

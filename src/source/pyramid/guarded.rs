@@ -1,6 +1,7 @@
 //! Calls a source that the host may have written: one call at a time if it needs that, and with every
 //! panic caught, including those in its destructors.
 
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
@@ -43,6 +44,15 @@ impl Guarded {
 
     pub fn read(&self, level: u32, region: Region, out: &mut [u8]) -> Result<()> {
         self.call(|| self.source().read(level, region, out))
+    }
+
+    pub fn read_coded(
+        &self,
+        level: u32,
+        tiles: &[Region],
+        out: &mut [u8],
+    ) -> Result<Option<Vec<Range<usize>>>> {
+        self.call(|| self.source().read_coded(level, tiles, out))
     }
 
     /// A prefetch that panics has merely fetched nothing.

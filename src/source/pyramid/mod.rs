@@ -5,6 +5,7 @@
 //! To keep reads short, the engine first runs a [`Pass`] that makes what they need.
 
 mod cache;
+mod coded;
 mod guarded;
 mod pass;
 mod planes;
@@ -18,6 +19,7 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 pub(crate) use cache::TileCache;
 use cache::{Key, Texels};
+pub(crate) use coded::Packing;
 use guarded::Guarded;
 pub(crate) use pass::{Pass, StepId};
 use planes::{Plane, Planes};
@@ -26,7 +28,7 @@ use resample::{Patch, resample};
 
 use super::{TileSource, zeroed};
 use crate::texture::{Caching, EvictionOrder, Extent, Layout, Policy, Region, TextureDesc};
-use crate::{Error, Result};
+use crate::{Error, Result, TileCoding};
 
 /// Tells one pyramid from all others that a streamer has had, even in the same slot.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -49,6 +51,8 @@ pub(crate) struct Pyramid {
     pub policy: Policy,
     source: Guarded,
     planes: Planes,
+    /// For each stored level, how a GPU can decode it, if one can.
+    codings: Vec<Option<TileCoding>>,
     cache: Arc<TileCache>,
     invalidations: AtomicU64,
 }
@@ -63,13 +67,14 @@ impl Pyramid {
         let mut info = source.info();
         info.validate()?;
         source.advise(policy.hints);
+        let codings = coded::codings(&*source, &info, policy);
         if policy.caching == Caching::Always {
             // Only tiles can be cached.
             let tile = Layout::square_tile(&info.desc);
             info.levels.iter_mut().for_each(|level| level.tile = level.tile.or(Some(tile)));
         }
         let (source, planes) = (Guarded::new(source, policy.is_serial), Planes::new(info));
-        Ok(Self { id, policy, source, planes, cache, invalidations: 0.into() })
+        Ok(Self { id, policy, source, planes, codings, cache, invalidations: 0.into() })
     }
 
     pub fn desc(&self) -> TextureDesc {

@@ -24,7 +24,7 @@ pub(crate) struct Spilled {
 }
 
 fn error(cause: io::Error) -> Error {
-    Error::io(&std::env::temp_dir(), cause)
+    Error::io(std::env::temp_dir(), cause)
 }
 
 impl Spill {

@@ -9,10 +9,10 @@ use parking_lot::Mutex;
 use super::codec::Codec;
 use super::directory::{Container, Directory, Field};
 use super::tags::{self, compression, photometric};
-use crate::Result;
 use crate::codec::{Samples, predictor};
 use crate::source::{Input, StoredLevel, zeroed};
 use crate::texture::{Extent, Format, Region, TextureDesc};
+use crate::{Predictor, Result, TileCoding};
 
 /// Far above any real tile, and low enough that a damaged header cannot exhaust memory.
 const MAX_CHUNK_BYTES: u64 = 1 << 30;
@@ -205,6 +205,44 @@ impl Chunks {
             region.in_tiles(self.chunk).positions().map(move |index| self.number(index, plane))
         });
         numbers.filter_map(|number| self.range(number).ok()).collect()
+    }
+
+    /// How a GPU could decode the chunks to their samples, if it could.
+    pub fn coding(&self) -> Option<TileCoding> {
+        if self.is_long
+            || self.samples.is_planar
+            || self.has_reversed_bits
+            || self.subsampling != [1, 1]
+        {
+            return None;
+        }
+        let coding = self.codec.coding(match self.predictor {
+            predictor::INTEGER => Predictor::Integer,
+            predictor::FLOAT => Predictor::Float,
+            _ => Predictor::None,
+        })?;
+        let coding = if self.container.big_endian { coding.big_endian() } else { coding };
+        Some(if self.is_tiled { coding } else { coding.clipped() })
+    }
+
+    pub fn read_coded(
+        &self,
+        tiles: &[Region],
+        out: &mut [u8],
+    ) -> Result<Option<Vec<Range<usize>>>> {
+        let numbers: Vec<_> =
+            tiles.iter().map(|tile| self.number(tile.in_tiles(self.chunk).start(), 0)).collect();
+        let mut ranges = Vec::with_capacity(tiles.len());
+        for run in numbers.chunk_by(|a, b| a + 1 == *b) {
+            let values = |field| self.container.run_of_values(field, run[0], run.len());
+            let places = values(self.offsets)?.into_iter().zip(values(self.lengths)?);
+            ranges.extend(
+                places.map(|(start, len)| {
+                    start..if start == 0 { 0 } else { start.saturating_add(len) }
+                }),
+            );
+        }
+        self.input().gather(&ranges, out)
     }
 
     /// Some rows of one plane of a chunk, or `None` if the file leaves that chunk out.

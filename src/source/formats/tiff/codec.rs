@@ -5,7 +5,7 @@ use std::io::{self, BufRead, Read};
 use super::directory::Directory;
 use super::tags::{self, compression::*};
 use crate::codec::streams::{self, Method, unzlib, unzstd};
-use crate::codec::{Samples, pictures};
+use crate::codec::{Predictor, Samples, TileCoding, pictures};
 use crate::source::formats::needs_feature;
 use crate::texture::Extent;
 
@@ -49,6 +49,17 @@ impl Codec {
             return refuse(&format!("{name} with {count} such samples of {bits} bits"));
         }
         Ok(Self { method, samples, jpeg_tables: directory.bytes(tags::JPEG_TABLES)? })
+    }
+
+    /// The same codec as a GPU has it, if one does.
+    pub fn coding(&self, predictor: Predictor) -> Option<TileCoding> {
+        let count = self.samples.count as u32;
+        match self.method {
+            NONE => Some(TileCoding::uncompressed(count)),
+            DEFLATE | OLD_DEFLATE => Some(TileCoding::deflate(count, predictor)),
+            JPEG => Some(TileCoding::jpeg(self.samples.jpeg_color()?, &self.jpeg_tables)),
+            _ => None,
+        }
     }
 
     pub fn is_plain(&self) -> bool {

@@ -62,6 +62,13 @@ impl Container {
         self.read_integer(field.offset.saturating_add(index.saturating_mul(field.size)), field.size)
     }
 
+    /// Some consecutive values of a field, in one read.
+    pub fn run_of_values(&self, field: Field, first: u64, count: usize) -> Result<Vec<u64>> {
+        let start = field.offset.saturating_add(first.saturating_mul(field.size));
+        let bytes = self.input.read(start, count as u64 * field.size)?;
+        Ok(bytes.chunks(field.size.max(1) as usize).map(|value| self.integer(value)).collect())
+    }
+
     /// The pages, with the first one's sub-directories after it. If it has any, later pages are other
     /// pictures, and are left out.
     pub fn directories(&self) -> Result<Vec<Directory>> {

@@ -18,9 +18,9 @@ use page::Page;
 use tags::subfile;
 
 use super::{Decoder, Opened};
-use crate::Result;
 use crate::source::{Input, OpenOptions, SourceInfo, zeroed};
 use crate::texture::{Alpha, Extent, Region, TextureDesc};
+use crate::{Result, TileCoding};
 
 struct Tiff {
     /// Each with its mask.
@@ -132,6 +132,20 @@ impl Decoder for Tiff {
         mask.read(level, region, &mut coverage)?;
         page.color.mask(out, &coverage);
         Ok(())
+    }
+
+    fn coding(&self, level: usize) -> Option<TileCoding> {
+        let (page, mask) = &self.levels[level];
+        page.chunks.coding().filter(|_| page.color.is_direct && mask.is_none())
+    }
+
+    fn read_coded(
+        &self,
+        level: usize,
+        tiles: &[Region],
+        out: &mut [u8],
+    ) -> Result<Option<Vec<Range<usize>>>> {
+        self.levels[level].0.chunks.read_coded(tiles, out)
     }
 
     fn ranges(&self, level: usize, region: Region) -> Vec<Range<u64>> {

@@ -1,0 +1,184 @@
+//! Decoding stored tiles on the device: the launches of `kernels/jpeg.cu` and `kernels/lossless.cu`.
+//!
+//! Kernels read batches straight from pinned memory, and write either to the atlas's pages or to linear
+//! memory, from which the copy engine fills sparse arrays. Linear memory takes up to the first half of the
+//! scratch memory, and the kernels work in the rest.
+
+mod launch;
+#[cfg(test)]
+mod tests;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use cudarc::driver::sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT;
+
+use launch::Launch;
+pub(super) use launch::Layer;
+
+use super::allocator::Allocator;
+use super::is_out_of_memory;
+use super::kernel::{Kernel, argument};
+use super::pinned::{PinnedMemory, SharedWords};
+use super::transfers::Transfers;
+use crate::backend::{Fence, Staged};
+use crate::codec::batch::Batch;
+use crate::cuda::PoolMemory;
+use crate::texture::{Piece, Tile};
+use crate::{Error, Result};
+
+const JPEG_PTX: &str = concat!(include_str!("../kernels/jpeg.ptx"), "\0");
+const LOSSLESS_PTX: &str = concat!(include_str!("../kernels/lossless.ptx"), "\0");
+const THREADS: u32 = 256;
+/// A launch has at most this many blocks for each multiprocessor, which leaves most of it to the host's
+/// kernels.
+const BLOCKS_PER_MULTIPROCESSOR: u32 = 2;
+/// Far more than the loads that can be on their way at once.
+const STATUS_WORDS: usize = 4096;
+const LINEAR_ALIGNMENT: usize = 512;
+
+/// Its owner must wait for the transfers' stream before dropping this.
+pub(super) struct Decoder {
+    /// For lossless tiles and for JPEG, unless decoding is turned off.
+    kernels: Option<[Kernel; 2]>,
+    launches: [Launch; 2],
+    most_blocks: u32,
+    staging: Arc<PinnedMemory>,
+    allocator: Allocator,
+    scratch: Option<PoolMemory>,
+    /// How much of the scratch memory the next launches' texels will take.
+    linear_bytes: usize,
+    refusals: SharedWords,
+    next_status: usize,
+    /// The loads whose outcome has not been looked at: the fence that follows each, once there is one,
+    /// its word among the refusals, and one of its tiles.
+    started: VecDeque<(Option<Fence>, usize, Tile)>,
+}
+
+impl Decoder {
+    pub fn new(staging: Arc<PinnedMemory>, allocator: Allocator, is_wanted: bool) -> Result<Self> {
+        let context = staging.context();
+        let load = || -> Result<_> {
+            let [lossless] = Kernel::load(context, LOSSLESS_PTX, [c"decode_lossless"])?;
+            let [jpeg] = Kernel::load(context, JPEG_PTX, [c"decode_jpeg"])?;
+            Ok([lossless, jpeg])
+        };
+        let multiprocessors = context.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as u32;
+        Ok(Self {
+            kernels: is_wanted.then(load).transpose()?,
+            launches: Default::default(),
+            most_blocks: BLOCKS_PER_MULTIPROCESSOR * multiprocessors,
+            refusals: SharedWords::new(context, STATUS_WORDS)?,
+            staging,
+            allocator,
+            scratch: None,
+            linear_bytes: 0,
+            next_status: 0,
+            started: VecDeque::new(),
+        })
+    }
+
+    /// If the device has no memory for it, every load is refused.
+    pub fn set_scratch(&mut self, transfers: &Transfers, bytes: u64) -> Result<()> {
+        if self.scratch.take().is_some() {
+            transfers.stream().synchronize()?;
+        }
+        if bytes > 0 && self.kernels.is_some() {
+            self.scratch = match self.allocator.allocate(transfers.stream(), bytes as usize) {
+                Err(error) if is_out_of_memory(&error) => None,
+                scratch => Some(scratch?),
+            };
+        }
+        Ok(())
+    }
+
+    fn half_of_scratch(&self) -> usize {
+        self.scratch.as_ref().map_or(0, |scratch| scratch.size() / 2)
+    }
+
+    /// Whether the loads so far must be [submitted](Self::submit) before one with these pieces can be added.
+    pub fn is_full(&self, pieces: &[Piece]) -> bool {
+        self.launches.iter().any(Launch::is_full)
+            || self.linear_bytes + texel_bytes(pieces) > self.half_of_scratch()
+    }
+
+    /// Queues a batch. Its pages are `layers`. If there are none, this returns the address at which its pieces
+    /// will be, until the launches after the next [`submit`](Self::submit). It returns `None` if the batch is refused.
+    pub fn add(
+        &mut self,
+        transfers: &mut Transfers,
+        (pieces, bytes, batch): (&[Piece], &Staged, Batch),
+        layers: &[Layer],
+    ) -> Option<u64> {
+        let status = self.next_status;
+        self.next_status = (status + 1) % STATUS_WORDS;
+        self.started.push_back((None, status, pieces[0].tile));
+
+        let buffer = (**bytes)
+            .as_ref()
+            .get(..batch.len)
+            .and_then(|bytes| self.staging.device_address(bytes));
+        let fits = batch.scratch_bytes <= self.half_of_scratch() && !self.is_full(pieces);
+        let places = buffer.zip(self.scratch.as_ref().map(PoolMemory::address)).filter(|_| fits);
+        self.refusals[status].store(places.is_none().into(), Relaxed);
+        let ((buffer, scratch), linear) = (places?, self.linear_bytes);
+
+        transfers.keep(bytes);
+        self.launches[usize::from(batch.is_jpeg)].add(
+            batch,
+            buffer,
+            status as u32,
+            linear as u32,
+            layers,
+        );
+        if layers.is_empty() {
+            self.linear_bytes += texel_bytes(pieces);
+        }
+        Some(scratch + linear as u64)
+    }
+
+    /// Launches the kernels for the batches that have been added.
+    pub fn submit(&mut self, transfers: &Transfers) -> Result<()> {
+        let Some((kernels, scratch)) = self.kernels.as_ref().zip(self.scratch.as_ref()) else {
+            return Ok(());
+        };
+        let slots = std::mem::take(&mut self.linear_bytes)..scratch.size();
+        for (kernel, launch) in kernels.iter().zip(&mut self.launches) {
+            let taken = launch.take(
+                scratch.address(),
+                slots.clone(),
+                self.refusals.address,
+                self.most_blocks,
+            );
+            let Some((arguments, blocks)) = taken else { continue };
+            // SAFETY: the argument is the kernel's. Each block's slot is within the scratch memory, and as
+            // large as its batch asked for. The transfers keep the batches until the next fence has passed.
+            unsafe {
+                kernel.launch(transfers.stream(), blocks * THREADS, &mut [argument(&arguments)])
+            }?;
+        }
+        Ok(())
+    }
+
+    /// Says that a fence follows all that has been submitted.
+    pub fn note_fence(&mut self, fence: Fence) {
+        let unfenced = self.started.iter_mut().rev().take_while(|load| load.0.is_none());
+        unfenced.for_each(|load| load.0 = Some(fence));
+    }
+
+    /// The loads before a fence that has passed which could not be decoded.
+    pub fn take_refused(&mut self, passed: Fence) -> Vec<(Tile, Error)> {
+        let has_ended =
+            |load: &mut (Option<Fence>, _, _)| load.0.is_some_and(|fence| fence <= passed);
+        let ended = std::iter::from_fn(|| self.started.pop_front_if(has_ended));
+        let refused = ended.filter(|&(_, status, _)| self.refusals[status].load(Relaxed) != 0);
+        refused
+            .map(|(_, _, tile)| (tile, Error::other("the GPU could not decode a tile")))
+            .collect()
+    }
+}
+
+fn texel_bytes(pieces: &[Piece]) -> usize {
+    pieces.last().map_or(0, |piece| piece.bytes.end).next_multiple_of(LINEAR_ALIGNMENT)
+}

@@ -1,0 +1,93 @@
+//! Reading stored tiles without decoding them, for a GPU that decodes them itself.
+
+use super::planes::Plane;
+use super::{Pyramid, Watch};
+use crate::codec::batch::{Batch, Coded, Packer, Target};
+use crate::codec::jpeg::Headers;
+use crate::source::{SourceInfo, StoredLevel, TileSource};
+use crate::texture::{Policy, Region, Shape};
+use crate::{Result, TileCoding};
+
+/// A stored tile that two loads share is decoded for each. So a load may decode this many times its own
+/// texels, or those of a usual tile if that is more. Past that, the host's cache is quicker.
+const MOST_REDUNDANCY: u64 = 4;
+const USUAL_TILE_TEXELS: u64 = 256 * 256;
+
+/// What a thread keeps from one batch to the next.
+#[derive(Default)]
+pub(crate) struct Packing {
+    stuffed: Vec<u8>,
+    headers: Headers,
+}
+
+pub(super) fn codings(
+    source: &dyn TileSource,
+    info: &SourceInfo,
+    policy: Policy,
+) -> Vec<Option<TileCoding>> {
+    let is_allowed = policy.decodes_on_device
+        && info.desc.shape == Shape::Flat
+        && info.desc.format.block().is_none();
+    let coding = |(index, level): (u32, &StoredLevel)| {
+        (is_allowed && level.tile.is_some() && !level.is_in_order).then(|| source.coding(index))?
+    };
+    (0..).zip(&info.levels).map(coding).collect()
+}
+
+impl Pyramid {
+    /// Whether a GPU can decode any of its levels.
+    pub fn has_coding(&self) -> bool {
+        (0..self.desc().levels()).any(|level| self.coding(level).is_some())
+    }
+
+    pub fn coding(&self, level: u32) -> Option<&TileCoding> {
+        let Plane::Stored(index) = self.planes.plane(level) else { return None };
+        self.codings[index as usize].as_ref().filter(|_| self.is_direct(level))
+    }
+
+    /// Writes a batch to `out` from which a GPU can make these targets of a level. Returns `None` if they
+    /// must be decoded on the host after all.
+    pub fn pack(
+        &self,
+        level: u32,
+        targets: &[Target],
+        packing: &mut Packing,
+        watch: &Watch,
+        out: &mut [u8],
+    ) -> Result<Option<Batch>> {
+        let plane = self.planes.plane(level);
+        let Some((coding, tile)) = self.coding(level).zip(self.planes.tile(plane)) else {
+            return Ok(None);
+        };
+        let Some(tiles) = self.tiles_beneath(plane, targets) else { return Ok(None) };
+
+        // JPEG is changed on its way to `out`.
+        packing.stuffed.resize(if coding.is_jpeg() { out.len() } else { packing.stuffed.len() }, 0);
+        let stored = if coding.is_jpeg() { &mut packing.stuffed[..] } else { &mut *out };
+        let ranges = self.source.read_coded(self.planes.origin(plane), &tiles, stored);
+        watch.note_progress();
+        let Some(ranges) = ranges?.filter(|ranges| ranges.len() == tiles.len()) else {
+            return Ok(None);
+        };
+
+        let coded: Vec<Coded> = tiles.into_iter().zip(ranges).collect();
+        let mut packer = Packer::new(coding, self.desc().format, tile, out);
+        let added = match coding.is_jpeg() {
+            true => packer.add_jpeg(&coded, &packing.stuffed, &mut packing.headers),
+            false => packer.add_in_place(&coded),
+        };
+        Ok(added.and_then(|()| packer.finish(targets)))
+    }
+
+    /// The stored tiles that some targets overlap, in the order of rows, unless they hold far more.
+    fn tiles_beneath(&self, plane: Plane, targets: &[Target]) -> Option<Vec<Region>> {
+        let regions = || targets.iter().map(Target::region);
+        let mut tiles: Vec<_> =
+            regions().flat_map(|region| self.planes.tiles_in(plane, region)).collect();
+        tiles.sort_unstable_by_key(|tile| [tile.y, tile.x]);
+        tiles.dedup();
+        let wanted = regions().map(|region| region.extent().texels()).sum::<u64>();
+        let decoded = tiles.iter().map(|tile| tile.extent().texels()).sum::<u64>();
+        (decoded <= MOST_REDUNDANCY * wanted.max(USUAL_TILE_TEXELS)).then_some(tiles)
+    }
+}
