@@ -89,7 +89,7 @@ fn a_second_process_reads_an_exported_allocation() {
         // SAFETY: the first process wrote the token, and keeps the memory until this one has ended.
         let memory = unsafe { pool.import_memory(&gpu.stream, &exported) }.unwrap();
         return memory
-            .write(bytemuck::bytes_of(&read::<u32>(&memory).map(|word| word * 10)))
+            .write(bytemuck::bytes_of(&crate::read::<u32>(&memory).map(|word| word * 10)))
             .unwrap();
     }
     assert!(pool(&gpu, |_| {}).export().is_err());
