@@ -25,7 +25,7 @@ const LEAST_SPAN: usize = 32;
 /// resolves at a time.
 const SPAN_STATE_BYTES: usize = 32;
 const BLOCK_STATE_BYTES: usize = 8;
-const INFLATE_CHUNK: usize = 2048;
+const INFLATE_CHUNK: usize = 4096;
 
 /// A packed buffer.
 #[derive(Clone, Copy, Debug)]

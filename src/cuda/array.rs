@@ -48,7 +48,24 @@ pub(crate) const EMPTY_COPY: sys::CUDA_MEMCPY3D = sys::CUDA_MEMCPY3D {
 /// Where a copy into an array finds its tightly packed texels.
 pub(crate) enum Texels<'a> {
     OnHost(&'a [u8]),
-    OnDevice(u64),
+    /// Where earlier work in the same stream will have put them.
+    At(Address),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Address {
+    Device(u64),
+    /// In pinned memory.
+    Host(u64),
+}
+
+impl Address {
+    pub fn plus(self, bytes: usize) -> Self {
+        match self {
+            Self::Device(start) => Self::Device(start + bytes as u64),
+            Self::Host(start) => Self::Host(start + bytes as u64),
+        }
+    }
 }
 
 /// How the driver divides a sparse array.
@@ -249,7 +266,11 @@ impl Array {
                 require!(len as u64 == bytes, "{region} takes {bytes} bytes, not {len}");
                 sys::CUDA_MEMCPY3D { srcHost: texels.as_ptr().cast(), ..EMPTY_COPY }
             }
-            Texels::OnDevice(address) => sys::CUDA_MEMCPY3D {
+            Texels::At(Address::Host(address)) => sys::CUDA_MEMCPY3D {
+                srcHost: std::ptr::with_exposed_provenance(address as usize),
+                ..EMPTY_COPY
+            },
+            Texels::At(Address::Device(address)) => sys::CUDA_MEMCPY3D {
                 srcMemoryType: CUmemorytype::CU_MEMORYTYPE_DEVICE,
                 srcDevice: address,
                 ..EMPTY_COPY

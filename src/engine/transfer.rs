@@ -18,11 +18,9 @@ use crate::{Error, Result};
 /// One fill takes loads until it has this many tiles or rows.
 const FILL_TILES: usize = 128;
 const FILL_ROWS: usize = 32;
-/// A device decodes many tiles in the time of one, so their fills are this many times as large. They wait
-/// for more to join them while it has this many fills to work on.
-const ENCODED_FILL_SCALE: usize = 6;
-const FILLS_AHEAD: usize = 2;
-/// A small fill waits this long for loads still running, since a row costs less to map than its parts.
+/// A device decodes many tiles in the time of one, so their fills are this many times as large.
+const ENCODED_FILL_SCALE: usize = 4;
+/// A small fill waits this long for loads still running, if the store charges by the row or by the launch.
 const GATHER: Duration = Duration::from_micros(250);
 const RETIRE_BATCH: usize = 32;
 
@@ -260,6 +258,20 @@ impl Transfers {
             && !loads().any(is_urgent)
     }
 
+    /// Whether encoded loads should wait for more to join them. A launch takes as long for one tile as for a
+    /// hundred, so a fill waits a moment if the device is idle, and until it is full if the device is busy.
+    fn should_wait_for_device(&self, expects_more: bool) -> bool {
+        let tiles =
+            || self.ready.values().map(|(loaded, _)| loaded.load.tiles.len()).sum::<usize>();
+        let is_growing = || expects_more && tiles() < ENCODED_FILL_SCALE * FILL_TILES;
+        self.ready.first_key_value().is_some_and(|(_, first)| first.0.is_encoded)
+            && match self.filling.len() {
+                0 => is_growing() && self.gathering_since.elapsed() < GATHER,
+                1 => is_growing(),
+                _ => true,
+            }
+    }
+
     /// The oldest loads that there are pages for now, as many as make one fill.
     fn take_batch(&mut self, state: &State) -> Vec<(Loaded, Payload)> {
         let (mut batch, mut pages, mut rows, mut first_class) = (Vec::new(), 0, 0, None);
@@ -290,13 +302,9 @@ impl Transfers {
         let before = self.ready.len();
         self.ready.retain(|&id, _| state.residency.pages_for(id).is_some());
         let has_freed_buffers = self.ready.len() < before;
-        let is_encoded = self.ready.first_key_value().is_some_and(|(_, first)| first.0.is_encoded);
-        let is_device_busy = is_encoded && self.filling.len() >= FILLS_AHEAD;
-        let mut batch = if is_device_busy || (expects_more && self.should_gather(state)) {
-            Vec::new()
-        } else {
-            self.take_batch(state)
-        };
+        let should_wait = self.should_wait_for_device(expects_more)
+            || (expects_more && self.should_gather(state));
+        let mut batch = if should_wait { Vec::new() } else { self.take_batch(state) };
         if batch.is_empty() {
             return Ok(has_freed_buffers);
         }

@@ -12,7 +12,8 @@ use crate::rig::{FOREVER, Rig, config};
 
 /// A baked file of gradients and noise, as bytes.
 fn baked(format: Format, alpha: Alpha, compression: Compression) -> Vec<u8> {
-    let desc = TextureDesc::new(1500, 700, format).with_alpha(alpha);
+    // Level 0 is not a whole number of tiles wide. Level 1 is, which `sparse` fills in another way.
+    let desc = TextureDesc::new(1537, 700, format).with_alpha(alpha);
     let source = Procedural::new(desc, |_, [x, y, _]| {
         let noise = (x * 7919 + y * 104_729).wrapping_mul(0x9e37_79b1) >> 27;
         [x % 256, y % 200 + noise, (x + y) / 16, 255 - y % 64].map(|code| code as f32 / 255.0)
@@ -70,7 +71,7 @@ pub fn baked_files_are_decoded_on_a_gpu_to_the_hosts_texels<B: Rig>() {
         let name = format!("{format} in {compression:?}");
         let share =
             compare::<B>(open(baked(format, alpha, compression)), config(512).workers(1), &name);
-        assert!(if B::NAME == "cpu" { share == 0.0 } else { share > 0.4 }, "{share} of {name}");
+        assert!(if B::NAME == "cpu" { share == 0.0 } else { share > 0.2 }, "{share} of {name}");
     }
 }
 
@@ -93,12 +94,12 @@ pub fn a_damaged_tile_has_the_hosts_error_and_harms_no_neighbour<B: Rig>() {
             (open(bytes), Streamer::new(B::backend(), config(512).workers(1)).unwrap());
         let [id, good] =
             [damaged.clone(), sound].map(|source| streamer.add(source, Sampler::point()).unwrap());
-        streamer.request(id, 0, Region::new(0, 0, 1500, 700)).unwrap();
+        streamer.request(id, 0, Region::new(0, 0, 1537, 700)).unwrap();
         streamer.wait(FOREVER).unwrap();
         let mut failures = 0;
-        for [x, y, _] in Region::new(0, 0, 6, 3).positions() {
+        for [x, y, _] in Region::new(0, 0, 7, 3).positions() {
             let tile =
-                Region::new(256 * x, 256 * y, 256, 256).intersect(Region::new(0, 0, 1500, 700));
+                Region::new(256 * x, 256 * y, 256, 256).intersect(Region::new(0, 0, 1537, 700));
             match (
                 streamer.read(id, 0, tile),
                 damaged.read(0, tile, &mut vec![0; 4 * tile.extent().texels() as usize]),
@@ -116,7 +117,7 @@ pub fn a_damaged_tile_has_the_hosts_error_and_harms_no_neighbour<B: Rig>() {
 }
 
 pub fn the_decoders_follow_the_budget_and_give_their_memory_up_to_a_pin<B: Rig>() {
-    let (mut streamer, all) = (B::streamer(512), Region::new(0, 0, 1500, 700));
+    let (mut streamer, all) = (B::streamer(512), Region::new(0, 0, 1537, 700));
     let id = streamer.add(photograph(), Sampler::point()).unwrap();
     let expected = streamer.read(id, 0, all).unwrap();
     for mib in [100, 8, 64] {

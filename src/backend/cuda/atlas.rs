@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::decode::{Decoder, Layer};
+use super::decode::{Decoder, Layer, Output};
 use super::fill::{PageCopy, PageWriter};
 use super::layers::Layers;
 use super::reports::Reports;
@@ -290,10 +290,10 @@ impl AtlasStore {
         };
         let parts = load.0.iter().flat_map(|piece| piece.parts(&array.layout));
         let layers = parts.map(layer_of).collect::<Result<Vec<_>>>()?;
-        if self.decoder.is_full(load.0) {
+        if self.decoder.is_full(load.0, Output::Layers(&layers)) {
             self.decoder.submit(&self.transfers)?;
         }
-        self.decoder.add(&mut self.transfers, load, &layers);
+        self.decoder.add(&mut self.transfers, load, Output::Layers(&layers));
         Ok(())
     }
 }

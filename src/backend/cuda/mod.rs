@@ -154,6 +154,13 @@ impl Connect for Cuda {
         let report_capacity = wanted.min(1 << (setup.staging_budget / 64).ilog2()) as usize;
         let buffers =
             (setup.staging_budget - ReportRing::bytes(report_capacity)) as usize / STAGING_BYTES;
+        // Some of what is decoded for sparse arrays comes back through pinned memory.
+        let has_host_area = setup.decodes && matches!(self.scheme, Scheme::Sparse(_));
+        let host_area = if has_host_area { buffers.div_ceil(4) } else { 0 };
+        let buffers = buffers - host_area;
+        let host_area = has_host_area
+            .then(|| PinnedMemory::new(context, host_area * STAGING_BYTES, false))
+            .transpose()?;
         let is_write_combined = MemoryPolicy::new(setup.hints).is_write_combined;
         let (buffers, staging) =
             PinnedMemory::new(context, buffers * STAGING_BYTES, is_write_combined)?
@@ -168,7 +175,7 @@ impl Connect for Cuda {
             Tables::new(&Stream::new(context)?, allocator.clone(), report_capacity, sampling)?;
         let last_frame = Arc::new(LastFrame { event: Event::new(context)?, number: 0.into() });
         let reports = Reports::new(tables.ring().clone(), last_frame.clone());
-        let decoder = Decoder::new(staging.clone(), allocator.clone(), setup.decodes)?;
+        let decoder = Decoder::new(staging.clone(), allocator.clone(), host_area, setup.decodes)?;
         let parts = StoreParts { staging, allocator, reports, decoder };
         let (paging, store) = match self.scheme {
             Scheme::Sparse(sparse) => sparse.connect(parts),

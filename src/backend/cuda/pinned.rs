@@ -52,6 +52,15 @@ impl PinnedMemory {
         &self.context
     }
 
+    pub fn size(&self) -> usize {
+        self.len
+    }
+
+    /// Where it starts for the host, and for kernels.
+    pub fn addresses(&self) -> [u64; 2] {
+        [self.start.0.expose_provenance() as u64, self.address]
+    }
+
     /// Where kernels find these bytes, if they are part of this memory.
     pub(super) fn device_address(&self, bytes: &[u8]) -> Option<sys::CUdeviceptr> {
         let offset = bytes.as_ptr().addr().checked_sub(self.start.0.addr())?;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use cudarc::driver::sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_SPARSE_CUDA_ARRAY_SUPPORTED;
 use rustc_hash::FxHashMap;
 
-use super::decode::Decoder;
+use super::decode::{Decoder, Output};
 use super::reports::Reports;
 use super::transfers::Transfers;
 use super::{Halves, Paging, StoreParts, checks, commit_error};
@@ -177,7 +177,7 @@ struct SparseStore {
     transfers: Transfers,
     decoder: Decoder,
     /// The pieces that the decoder's next launches will make, each with its array and its address.
-    decoded: Vec<(Arc<cuda::Array>, Piece, u64)>,
+    decoded: Vec<(Arc<cuda::Array>, Piece, cuda::array::Address)>,
     blocks: Vec<Option<TileMemory>>,
     /// The pages that copies may still be writing, by fence.
     filling: VecDeque<(Fence, Vec<Run>)>,
@@ -199,13 +199,18 @@ impl SparseStore {
         })
     }
 
-    fn decode(&mut self, array: &Arc<cuda::Array>, load: (&[Piece], &Staged, Batch)) -> Result<()> {
-        if self.decoder.is_full(load.0) {
+    fn decode(&mut self, array: &SparseArray, load: (&[Piece], &Staged, Batch)) -> Result<()> {
+        // Driver 580 copies from device memory to the wrong rows of a sparse level, with no error, unless
+        // the level is a whole number of tiles wide. It copies rightly from the host.
+        let (layout, level) = (array.layout, load.0[0].level);
+        let is_whole = layout.desc.level_extent(level).width.is_multiple_of(layout.tile.width);
+        let output = if is_whole { Output::Device } else { Output::Host };
+        if self.decoder.is_full(load.0, output) {
             self.submit_decoding()?;
         }
-        if let Some(start) = self.decoder.add(&mut self.transfers, load, &[]) {
+        if let Some(start) = self.decoder.add(&mut self.transfers, load, output) {
             let place =
-                |piece: &Piece| (array.clone(), piece.clone(), start + piece.bytes.start as u64);
+                |piece: &Piece| (array.array.clone(), piece.clone(), start.plus(piece.bytes.start));
             self.decoded.extend(load.0.iter().map(place));
         }
         Ok(())
@@ -217,7 +222,7 @@ impl SparseStore {
         self.decoder.submit(&self.transfers)?;
         self.decoded.drain(..).try_for_each(|(array, piece, address)| {
             // SAFETY: the decoder has set aside the piece's bytes there. Later launches come after this copy.
-            unsafe { self.transfers.write_from_device(&array, piece.level, piece.region, address) }
+            unsafe { self.transfers.write_from(&array, piece.level, piece.region, address) }
         })
     }
 
@@ -304,7 +309,7 @@ impl Store for SparseStore {
                     )
                 }),
                 Payload::Encoded { pieces, bytes, batch } => {
-                    self.decode(&array.array, (pieces, bytes, *batch))
+                    self.decode(array, (pieces, bytes, *batch))
                 }
             }?;
         }

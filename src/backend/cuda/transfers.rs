@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::Result;
 use crate::backend::{Fence, Staged};
-use crate::cuda::array::Texels;
+use crate::cuda::array::{Address, Texels};
 use crate::cuda::{Array, Context, Event, Mapping, Stream};
 use crate::error::require;
 use crate::texture::Region;
@@ -80,17 +80,17 @@ impl Transfers {
     }
 
     /// # Safety
-    /// The region's texels must be at `address` on the device when this stream gets there.
-    pub unsafe fn write_from_device(
+    /// The region's texels must be at `address` when this stream gets there.
+    pub unsafe fn write_from(
         &mut self,
         array: &Arc<Array>,
         level: u32,
         region: Region,
-        address: u64,
+        address: Address,
     ) -> Result<()> {
         self.current.arrays.push(array.clone());
         // SAFETY: as the caller promises, and the array is kept until a fence after this has passed.
-        unsafe { array.start_write(&self.stream, level, region, Texels::OnDevice(address)) }
+        unsafe { array.start_write(&self.stream, level, region, Texels::At(address)) }
     }
 
     /// Records a fence after the copies so far.

@@ -4,7 +4,7 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::codec::batch::{Batch, MAX_TARGETS};
 
-const MAX_LOADS: usize = 64;
+const MAX_LOADS: usize = 60;
 const MAX_SURFACES: usize = 32;
 const LAYER_BITS: u32 = 11;
 
@@ -19,10 +19,11 @@ pub(in crate::backend::cuda) struct Layer {
 #[repr(C)]
 struct Load {
     buffer: u64,
+    linear: u64,
     directory: u32,
     end_tile: u32,
     status: u32,
-    linear: u32,
+    _padding: u32,
     pages: [u16; MAX_TARGETS],
 }
 
@@ -53,8 +54,8 @@ impl Launch {
     }
 
     /// Adds a batch that kernels find at `buffer`. Its texels go to `layers` or, if there are none, to the
-    /// scratch memory from `linear` on. The launch must not be full.
-    pub fn add(&mut self, batch: Batch, buffer: u64, status: u32, linear: u32, layers: &[Layer]) {
+    /// address `linear`. The launch must not be full.
+    pub fn add(&mut self, batch: Batch, buffer: u64, status: u32, linear: u64, layers: &[Layer]) {
         let mut pages = [0; MAX_TARGETS];
         for (page, &Layer { surface, layer }) in pages.iter_mut().zip(layers) {
             let index =
@@ -66,7 +67,7 @@ impl Launch {
         }
         let end_tile = self.loads.last().map_or(0, |last| last.end_tile) + batch.tiles;
         let directory = batch.directory as u32;
-        self.loads.push(Load { buffer, directory, end_tile, status, linear, pages });
+        self.loads.push(Load { buffer, directory, end_tile, status, linear, _padding: 0, pages });
         self.slot_bytes = self.slot_bytes.max(batch.scratch_bytes);
     }
 

@@ -1,8 +1,7 @@
 //! Decoding stored tiles on the device: the launches of `kernels/jpeg.cu` and `kernels/lossless.cu`.
 //!
-//! Kernels read batches straight from pinned memory, and write either to the atlas's pages or to linear
-//! memory, from which the copy engine fills sparse arrays. Linear memory takes up to the first half of the
-//! scratch memory, and the kernels work in the rest.
+//! Kernels read batches straight from pinned memory. They write either to the atlas's pages, or to linear
+//! memory from which sparse arrays are filled by copies.
 
 mod launch;
 #[cfg(test)]
@@ -25,30 +24,42 @@ use super::transfers::Transfers;
 use crate::backend::{Fence, Staged};
 use crate::codec::batch::Batch;
 use crate::cuda::PoolMemory;
+use crate::cuda::array::Address;
 use crate::texture::{Piece, Tile};
 use crate::{Error, Result};
 
 const JPEG_PTX: &str = concat!(include_str!("../kernels/jpeg.ptx"), "\0");
 const LOSSLESS_PTX: &str = concat!(include_str!("../kernels/lossless.ptx"), "\0");
 const THREADS: u32 = 256;
-/// A launch has at most this many blocks for each multiprocessor, which leaves most of it to the host's
-/// kernels.
-const BLOCKS_PER_MULTIPROCESSOR: u32 = 2;
+/// As many blocks of each kernel as a multiprocessor holds.
+const BLOCKS_PER_MULTIPROCESSOR: [u32; 2] = [3, 2];
 /// Far more than the loads that can be on their way at once.
 const STATUS_WORDS: usize = 4096;
 const LINEAR_ALIGNMENT: usize = 512;
+
+/// Where a batch's texels go.
+#[derive(Clone, Copy)]
+pub(super) enum Output<'a> {
+    Layers(&'a [Layer]),
+    /// To the first half of the scratch memory. The kernels work in what that leaves.
+    Device,
+    /// To the decoder's area of pinned memory.
+    Host,
+}
 
 /// Its owner must wait for the transfers' stream before dropping this.
 pub(super) struct Decoder {
     /// For lossless tiles and for JPEG, unless decoding is turned off.
     kernels: Option<[Kernel; 2]>,
     launches: [Launch; 2],
-    most_blocks: u32,
+    most_blocks: [u32; 2],
     staging: Arc<PinnedMemory>,
     allocator: Allocator,
     scratch: Option<PoolMemory>,
-    /// How much of the scratch memory the next launches' texels will take.
-    linear_bytes: usize,
+    host_area: Option<PinnedMemory>,
+    /// How much of each of those two the next launches' texels will take.
+    device_bytes: usize,
+    host_bytes: usize,
     refusals: SharedWords,
     next_status: usize,
     /// The loads whose outcome has not been looked at: the fence that follows each, once there is one,
@@ -57,7 +68,12 @@ pub(super) struct Decoder {
 }
 
 impl Decoder {
-    pub fn new(staging: Arc<PinnedMemory>, allocator: Allocator, is_wanted: bool) -> Result<Self> {
+    pub fn new(
+        staging: Arc<PinnedMemory>,
+        allocator: Allocator,
+        host_area: Option<PinnedMemory>,
+        is_wanted: bool,
+    ) -> Result<Self> {
         let context = staging.context();
         let load = || -> Result<_> {
             let [lossless] = Kernel::load(context, LOSSLESS_PTX, [c"decode_lossless"])?;
@@ -68,12 +84,14 @@ impl Decoder {
         Ok(Self {
             kernels: is_wanted.then(load).transpose()?,
             launches: Default::default(),
-            most_blocks: BLOCKS_PER_MULTIPROCESSOR * multiprocessors,
+            most_blocks: BLOCKS_PER_MULTIPROCESSOR.map(|blocks| blocks * multiprocessors),
             refusals: SharedWords::new(context, STATUS_WORDS)?,
             staging,
             allocator,
             scratch: None,
-            linear_bytes: 0,
+            host_area,
+            device_bytes: 0,
+            host_bytes: 0,
             next_status: 0,
             started: VecDeque::new(),
         })
@@ -97,20 +115,27 @@ impl Decoder {
         self.scratch.as_ref().map_or(0, |scratch| scratch.size() / 2)
     }
 
-    /// Whether the loads so far must be [submitted](Self::submit) before one with these pieces can be added.
-    pub fn is_full(&self, pieces: &[Piece]) -> bool {
-        self.launches.iter().any(Launch::is_full)
-            || self.linear_bytes + texel_bytes(pieces) > self.half_of_scratch()
+    /// Whether the loads so far must be [submitted](Self::submit) before another can be added.
+    pub fn is_full(&self, pieces: &[Piece], output: Output) -> bool {
+        let lacks_room = match output {
+            Output::Layers(_) => false,
+            Output::Device => self.device_bytes + texel_bytes(pieces) > self.half_of_scratch(),
+            Output::Host => {
+                self.host_bytes + texel_bytes(pieces)
+                    > self.host_area.as_ref().map_or(0, PinnedMemory::size)
+            }
+        };
+        lacks_room || self.launches.iter().any(Launch::is_full)
     }
 
-    /// Queues a batch. Its pages are `layers`. If there are none, this returns the address at which its pieces
-    /// will be, until the launches after the next [`submit`](Self::submit). It returns `None` if the batch is refused.
+    /// Queues a batch. For linear output, it returns the address at which the pieces will be, from the next
+    /// [`submit`](Self::submit) until the one after. It returns `None` if the batch is refused.
     pub fn add(
         &mut self,
         transfers: &mut Transfers,
         (pieces, bytes, batch): (&[Piece], &Staged, Batch),
-        layers: &[Layer],
-    ) -> Option<u64> {
+        output: Output,
+    ) -> Option<Address> {
         let status = self.next_status;
         self.next_status = (status + 1) % STATUS_WORDS;
         self.started.push_back((None, status, pieces[0].tile));
@@ -119,23 +144,27 @@ impl Decoder {
             .as_ref()
             .get(..batch.len)
             .and_then(|bytes| self.staging.device_address(bytes));
-        let fits = batch.scratch_bytes <= self.half_of_scratch() && !self.is_full(pieces);
-        let places = buffer.zip(self.scratch.as_ref().map(PoolMemory::address)).filter(|_| fits);
-        self.refusals[status].store(places.is_none().into(), Relaxed);
-        let ((buffer, scratch), linear) = (places?, self.linear_bytes);
-
+        let fits = batch.scratch_bytes <= self.half_of_scratch() && !self.is_full(pieces, output);
+        let buffer = buffer.filter(|_| fits);
+        self.refusals[status].store(buffer.is_none().into(), Relaxed);
+        let (buffer, launch) = (buffer?, &mut self.launches[usize::from(batch.is_jpeg)]);
         transfers.keep(bytes);
-        self.launches[usize::from(batch.is_jpeg)].add(
-            batch,
-            buffer,
-            status as u32,
-            linear as u32,
-            layers,
-        );
-        if layers.is_empty() {
-            self.linear_bytes += texel_bytes(pieces);
-        }
-        Some(scratch + linear as u64)
+
+        let take = |used: &mut usize| std::mem::replace(used, *used + texel_bytes(pieces)) as u64;
+        let (layers, linear, address) = match output {
+            Output::Layers(layers) => (layers, 0, None),
+            Output::Device => {
+                let linear = self.scratch.as_ref()?.address() + take(&mut self.device_bytes);
+                (&[][..], linear, Some(Address::Device(linear)))
+            }
+            Output::Host => {
+                let (offset, [on_host, on_device]) =
+                    (take(&mut self.host_bytes), self.host_area.as_ref()?.addresses());
+                (&[][..], on_device + offset, Some(Address::Host(on_host + offset)))
+            }
+        };
+        launch.add(batch, buffer, status as u32, linear, layers);
+        address
     }
 
     /// Launches the kernels for the batches that have been added.
@@ -143,14 +172,13 @@ impl Decoder {
         let Some((kernels, scratch)) = self.kernels.as_ref().zip(self.scratch.as_ref()) else {
             return Ok(());
         };
-        let slots = std::mem::take(&mut self.linear_bytes)..scratch.size();
-        for (kernel, launch) in kernels.iter().zip(&mut self.launches) {
-            let taken = launch.take(
-                scratch.address(),
-                slots.clone(),
-                self.refusals.address,
-                self.most_blocks,
-            );
+        self.host_bytes = 0;
+        let slots = std::mem::take(&mut self.device_bytes)..scratch.size();
+        for ((kernel, launch), most_blocks) in
+            kernels.iter().zip(&mut self.launches).zip(self.most_blocks)
+        {
+            let taken =
+                launch.take(scratch.address(), slots.clone(), self.refusals.address, most_blocks);
             let Some((arguments, blocks)) = taken else { continue };
             // SAFETY: the argument is the kernel's. Each block's slot is within the scratch memory, and as
             // large as its batch asked for. The transfers keep the batches until the next fence has passed.

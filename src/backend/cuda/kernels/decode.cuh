@@ -13,7 +13,7 @@ typedef unsigned long long u64;
 
 #define DEVICE static __device__ __forceinline__
 
-enum { THREADS = 256, WARPS = THREADS / 32, MAX_TARGETS = 16, MAX_LOADS = 64, LAYER_BITS = 11 };
+enum { THREADS = 256, WARPS = THREADS / 32, MAX_TARGETS = 16, MAX_LOADS = 60, LAYER_BITS = 11 };
 // A decoder may read this many bytes past the end of a tile's.
 enum { OVERRUN = 256 };
 
@@ -39,13 +39,13 @@ struct alignas(16) TileRecord {
 struct Load {
     // A batch, in host memory.
     const u8* buffer;
+    // Where its texels go, unless the launch writes to surfaces.
+    u8* linear;
     u32 directory;
     // How many tiles this and the earlier loads of the launch have.
     u32 end_tile;
     // Its word among the refusals.
-    u32 status;
-    // Where in the scratch memory its texels go, unless the launch writes to surfaces.
-    u32 linear;
+    u32 status, padding;
     // For each target, its surface's place in the launch, above its layer.
     u16 pages[MAX_TARGETS];
 };
@@ -109,9 +109,56 @@ DEVICE u32 block_sum_before(u32 value, u32& total) {
     return before;
 }
 
-// Writes `texel_at(x, y)`, in the tile's own coordinates, to each target that the tile overlaps.
-template <class Texel, class TexelAt>
-DEVICE void place(const Launch& launch, const Load& load, const Job& job, TexelAt texel_at) {
+// Whether any thread of the warp has more to do. A loop on this keeps the warp together, which the
+// compiler does not always see to.
+DEVICE bool any_in_warp(bool has_more) { return __any_sync(~0u, has_more); }
+
+template <class Texel>
+struct Quad {
+    Texel texels[4];
+};
+
+// Where one page's texels go.
+struct Destination {
+    bool is_surface;
+    u32 surface, layer, pitch;
+    u8* linear;
+
+    template <class Word>
+    __device__ __forceinline__ void write(Word word, u32 byte, u32 y) const {
+        if (is_surface) surf2DLayeredwrite(word, surface, byte, y, layer);
+        else *reinterpret_cast<Word*>(linear + y * pitch + byte) = word;
+    }
+
+    // Writes four texels from column `x` on, as far as they are within `first` to `end`.
+    template <class Texel>
+    __device__ __forceinline__ void write_each(const Quad<Texel>& quad, int x, u32 y, int first,
+                                               int end) const {
+#pragma unroll
+        for (int n = 0; n < 4; n++)
+            if (x + n >= first && x + n < end) write(quad.texels[n], (x + n) * sizeof(Texel), y);
+    }
+
+    template <class Texel>
+    __device__ __forceinline__ void write_quad(const Quad<Texel>& quad, int x, u32 y, int first,
+                                               int end) const {
+        write_each(quad, x, y, first, end);
+    }
+
+    __device__ __forceinline__ void write_quad(const Quad<u32>& quad, int x, u32 y, int first,
+                                               int end) const {
+        const bool is_aligned = x % 4 == 0 && (is_surface || ((u64)linear | pitch) % 16 == 0);
+        const u32* const texels = quad.texels;
+        if (is_aligned && x >= first && x + 4 <= end)
+            write(uint4{texels[0], texels[1], texels[2], texels[3]}, 4 * x, y);
+        else write_each(quad, x, y, first, end);
+    }
+};
+
+// Writes the tile to each target that it overlaps. `quad_at(x, y)` gives four texels from a column
+// that is a multiple of 4, in the tile's own coordinates. Those past its edge are not used.
+template <class QuadAt>
+DEVICE void place(const Launch& launch, const Load& load, const Job& job, QuadAt quad_at) {
     const TileRecord& tile = job.tile;
     for (u32 i = 0; i < job.directory.target_count; i++) {
         const Target target = job.directory.targets[i];
@@ -119,24 +166,19 @@ DEVICE void place(const Launch& launch, const Load& load, const Job& job, TexelA
         const u32 right = min(tile.x + tile.width, target.x + target.width);
         const u32 bottom = min(tile.y + tile.height, target.y + target.height);
         if (left >= right || top >= bottom) continue;
-        const u32 surface = launch.surfaces[load.pages[i] >> LAYER_BITS];
-        const u32 layer = load.pages[i] % (1 << LAYER_BITS);
-        u8* const linear = launch.scratch + load.linear + target.offset;
-        const auto write = [&](Texel texel, u32 x, u32 y) {
-            if (launch.has_surfaces)
-                surf2DLayeredwrite(texel, surface, x * sizeof(Texel), y, layer);
-            else reinterpret_cast<Texel*>(linear + y * target.pitch)[x] = texel;
-        };
-        // A warp takes four rows at a time, so that their reads overlap.
-        for (u32 y = top + threadIdx.x / 32 * 4; y < bottom; y += 4 * WARPS) {
-            for (u32 x = left + threadIdx.x % 32; x < right; x += 32) {
-                Texel texels[4];
-#pragma unroll
-                for (u32 n = 0; n < 4; n++)
-                    texels[n] = texel_at(x - tile.x, min(y + n, bottom - 1) - tile.y);
-#pragma unroll
-                for (u32 n = 0; n < 4; n++)
-                    if (y + n < bottom) write(texels[n], x - target.x, y + n - target.y);
+        const Destination to = {
+            launch.has_surfaces != 0, launch.surfaces[load.pages[i] >> LAYER_BITS],
+            load.pages[i] % (1u << LAYER_BITS), target.pitch, load.linear + target.offset};
+        // Half a warp goes along two rows at a time, so that their reads overlap.
+        for (u32 y = top + threadIdx.x / 16 * 2; y < bottom; y += THREADS / 8) {
+            for (u32 x = (left - tile.x) / 4 * 4 + threadIdx.x % 16 * 4; tile.x + x < right;
+                 x += 64) {
+                const u32 below = min(y + 1, bottom - 1);
+                const auto upper = quad_at(x, y - tile.y), lower = quad_at(x, below - tile.y);
+                const int column = tile.x + x - target.x, first = left - target.x,
+                          end = right - target.x;
+                to.write_quad(upper, column, y - target.y, first, end);
+                if (below > y) to.write_quad(lower, column, below - target.y, first, end);
             }
         }
     }

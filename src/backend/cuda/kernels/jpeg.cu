@@ -44,8 +44,8 @@ typedef u32 Position;
 struct alignas(16) SpanState {
     Position entry, exit;
     u32 padding[2];
-    // The blocks that start in the span, and the sum of their DC differences for each component.
-    // Later, the same over all earlier spans.
+    // The blocks that start in earlier spans, and the sum of their DC differences for each
+    // component.
     u32 sums[4];
 };
 
@@ -57,6 +57,7 @@ struct BlockStart {
 
 // The parts of a block's scratch memory. They start at multiples of 16 bytes.
 struct Scratch {
+    // The scan, with the first bit of each word at the top.
     u32* words;
     Span* spans;
     SpanState* states;
@@ -64,27 +65,17 @@ struct Scratch {
     BlockStart* blocks;
 };
 
-// Reads bits from the most significant down.
-struct Bits {
-    const u32* next;
-    u64 buffer;
-    u32 count, position;
-
-    __device__ Bits(const u32* words, u32 bit) : next(words + bit / 32 + 1), position(bit) {
-        buffer = (u64)__byte_perm(words[bit / 32], 0, 0x0123) << (32 + bit % 32);
-        count = 32 - bit % 32;
-    }
-
-    __device__ u32 peek() {
-        if (count < 32) {
-            buffer |= (u64)__byte_perm(*next++, 0, 0x0123) << (32 - count);
-            count += 32;
-        }
-        return buffer >> 32;
-    }
-
-    __device__ void skip(u32 bits) { buffer <<= bits, count -= bits, position += bits; }
+// The scan is here too while its blocks are being found, if it fits. Then it is each thread's
+// coefficients, in zigzag order.
+union Workspace {
+    u32 words[32 * THREADS];
+    short coefficients[64][THREADS];
 };
+
+// The 32 bits from this one on.
+DEVICE u32 peek(const u32* words, u32 bit) {
+    return __funnelshift_l(words[bit / 32 + 1], words[bit / 32], bit);
+}
 
 // The symbol whose code starts `bits`, or 0 if there is none.
 DEVICE u32 find_symbol(const Table& table, u32 bits) {
@@ -102,100 +93,141 @@ DEVICE int value_of(u32 symbol, u32 bits) {
     return 2 * stored < mask ? stored - mask : stored;
 }
 
-// Decodes the symbols that start in a span, from `entry` on, and adds to `sums`. Returns where it
-// ended. If `blocks` is not null, it notes there where each block starts.
-DEVICE Position walk(const Frame& frame, const Scratch& scratch, u32 span, Position entry,
-                     uint4& sums, BlockStart* blocks) {
-    const Span next = scratch.spans[span + 1];
-    const u32 end = 8 * next.start, luma_blocks = frame.luma_blocks(),
-              mcu_blocks = frame.mcu_blocks();
-    const bool ends_interval = next.first == span + 1;
-    u32 block = entry >> 6 & 7, coefficient = entry & 63;
-    u32 component = block < luma_blocks ? 0 : block - luma_blocks + 1;
-    const Table* ac_table = frame.huffman + frame.tables[component][1];
-    Bits bits(scratch.words, entry >> 9);
-    while (bits.position < end) {
-        const u32 ahead = bits.peek();
-        const Table* table = ac_table;
-        if (coefficient == 0) {
-            // Ones pad an interval to a whole byte.
-            const u32 left = end - bits.position;
-            if (ends_interval && block == 0 && left < 8 && ~ahead >> (32 - left) == 0)
-                return end << 9;
-            component = block < luma_blocks ? 0 : block - luma_blocks + 1;
-            table = frame.huffman + frame.tables[component][0];
-            ac_table = frame.huffman + frame.tables[component][1];
-        }
-        // A wrong code is passed over here, since this may be a wrong guess. `decode_block` refuses
-        // it.
-        const u32 found = find_symbol(*table, ahead), symbol = found ? found : 1 << 9 | 1;
-        if (coefficient == 0) {
-            const u32 dc = component == 0 ? sums.y : component == 1 ? sums.z : sums.w;
-            if (blocks) blocks[sums.x] = {bits.position, (int)dc};
-            const u32 difference = value_of(symbol, ahead);
-            sums.x++;
-            sums.y += component == 0 ? difference : 0;
-            sums.z += component == 1 ? difference : 0;
-            sums.w += component == 2 ? difference : 0;
-        }
-        bits.skip(symbol & 31);
-        coefficient += symbol >> 9;
-        if (coefficient >= 64) coefficient = 0, block = block + 1 == mcu_blocks ? 0 : block + 1;
-    }
-    return bits.position << 9 | block << 6 | coefficient;
-}
+// Finds where the blocks of a scan start. `words` is the scan, in whichever memory it is.
+struct BlockFinder {
+    const Frame& frame;
+    const Scratch& scratch;
+    const u32* words;
+    u32 span_count;
 
-// Decodes each span until it starts where the one before it ends. Each turn settles at least one
-// more.
-DEVICE void synchronize(const Frame& frame, const Scratch& scratch, u32 span_count) {
-    for (bool is_first_turn = true;; is_first_turn = false) {
-        bool has_moved = false;
+    // A wrong code is passed over, since it may be a wrong guess's. `decode_block` refuses it.
+    __device__ __forceinline__ u32 symbol_at(u32 tables, u32 block, bool is_dc, u32 ahead) const {
+        const u32 found =
+            find_symbol(frame.huffman[tables >> (4 * block + (is_dc ? 0 : 2)) & 3], ahead);
+        return found ? found : 1 << 9 | 1;
+    }
+
+    // Two bits for the DC table and two for the AC table of each block of an MCU.
+    __device__ __forceinline__ u32 packed_tables() const {
+        u32 tables = 0;
+        for (u32 block = 0; block < frame.mcu_blocks(); block++) {
+            const u32* pair =
+                frame.tables[block < frame.luma_blocks() ? 0 : block - frame.luma_blocks() + 1];
+            tables |= (pair[0] | pair[1] << 2) << 4 * block;
+        }
+        return tables;
+    }
+
+    // Where a decoder is after the symbols that start from `entry` to before bit `end`. Settling
+    // the spans is a chain of these, so it does nothing else.
+    __device__ __forceinline__ Position skim(u32 tables, Position entry, u32 end) const {
+        const u32 last_block = frame.mcu_blocks() - 1;
+        u32 bit = entry >> 9, block = entry >> 6 & 7, coefficient = entry & 63;
+        while (bit < end) {
+            const u32 next_block = block == last_block ? 0 : block + 1;
+            const u32 symbol = symbol_at(tables, block, coefficient == 0, peek(words, bit));
+            bit += symbol & 31, coefficient += symbol >> 9;
+            block = coefficient < 64 ? block : next_block;
+            coefficient = coefficient < 64 ? coefficient : 0;
+        }
+        return bit << 9 | block << 6 | coefficient;
+    }
+
+    // Skims each span until it starts where the one before it ends. Each turn settles at least one
+    // more.
+    __device__ __forceinline__ void synchronize(u32 tables) const {
         for (u32 span = threadIdx.x; span < span_count; span += THREADS) {
-            SpanState& state = scratch.states[span];
-            // The span before may be writing its exit. Then there is another turn anyway.
-            const Position entry = is_first_turn || scratch.spans[span].first == span
-                                       ? 8 * scratch.spans[span].start << 9
-                                       : *(volatile Position*)&scratch.states[span - 1].exit;
-            if (!is_first_turn && entry == state.entry) continue;
-            uint4 sums = {};
-            state.exit = walk(frame, scratch, span, entry, sums, nullptr);
-            state.entry = entry, *reinterpret_cast<uint4*>(state.sums) = sums;
-            has_moved = true;
+            const Position guess = 8 * scratch.spans[span].start << 9;
+            scratch.states[span].entry = guess;
+            scratch.states[span].exit = skim(tables, guess, 8 * scratch.spans[span + 1].start);
         }
-        if (!__syncthreads_or(has_moved)) return;
+        for (bool has_moved = true; __syncthreads_or(has_moved);) {
+            has_moved = false;
+            for (u32 span = threadIdx.x; span < span_count; span += THREADS) {
+                if (scratch.spans[span].first == span) continue;
+                // The span before may be writing its exit. Then there is another turn anyway.
+                SpanState& state = scratch.states[span];
+                const Position entry = *(volatile Position*)&scratch.states[span - 1].exit;
+                if (entry == state.entry) continue;
+                state.entry = entry, has_moved = true;
+                state.exit = skim(tables, entry, 8 * scratch.spans[span + 1].start);
+            }
+        }
     }
-}
 
-// Finds where each block starts. Returns whether every restart interval holds exactly its blocks.
-DEVICE bool find_blocks(const Frame& frame, const Scratch& scratch, u32 span_count) {
-    synchronize(frame, scratch, span_count);
-    u32 totals[4] = {};
-    bool is_wrong = false;
-    for (u32 span = threadIdx.x; span - threadIdx.x < span_count; span += THREADS) {
-        SpanState* const state = span < span_count ? scratch.states + span : nullptr;
+    // Decodes the symbols of a settled span, and adds to `sums`. Returns where it ended. If NOTES,
+    // it notes where each block starts. A whole warp calls this, even threads that are past the
+    // last span.
+    template <bool NOTES>
+    __device__ __forceinline__ Position walk(u32 tables, u32 span, uint4& sums) const {
+        const bool is_active = span < span_count;
+        const Span next = scratch.spans[is_active ? span + 1 : 0];
+        const Position entry = scratch.states[is_active ? span : 0].entry;
+        const u32 end = 8 * next.start, luma_blocks = frame.luma_blocks(),
+                  mcu_blocks = frame.mcu_blocks();
+        // Ones pad an interval to a whole byte.
+        const u32 padding_from = next.first == span + 1 ? end - 7 : end;
+        u32 bit = entry >> 9, block = entry >> 6 & 7, coefficient = entry & 63;
+        while (any_in_warp(bit < end)) {
+            if (bit >= end) continue;
+            const bool is_dc = coefficient == 0;
+            const u32 ahead = peek(words, bit), symbol = symbol_at(tables, block, is_dc, ahead);
+            if (bit >= padding_from && is_dc && block == 0 && ~ahead >> (32 - (end - bit)) == 0) {
+                bit = end;
+                continue;
+            }
+            const bool is_luma = block < luma_blocks, is_last = block + 1 == mcu_blocks;
+            if (NOTES && is_dc)
+                scratch.blocks[sums.x] = {bit, (int)(is_luma ? sums.y : is_last ? sums.w : sums.z)};
+            const u32 difference = is_dc ? value_of(symbol, ahead) : 0;
+            sums.x += is_dc;
+            sums.y += is_luma ? difference : 0;
+            sums.z += !is_luma && !is_last ? difference : 0;
+            sums.w += !is_luma && is_last ? difference : 0;
+            bit += symbol & 31, coefficient += symbol >> 9;
+            block = coefficient < 64 ? block : is_last ? 0 : block + 1;
+            coefficient = coefficient < 64 ? coefficient : 0;
+        }
+        return bit << 9 | block << 6 | coefficient;
+    }
+
+    // Returns whether every restart interval holds exactly its blocks.
+    __device__ __forceinline__ bool find() const {
+        const u32 tables = packed_tables();
+        synchronize(tables);
+        u32 totals[4] = {};
+        bool is_wrong = false;
+        for (u32 span = threadIdx.x; span - threadIdx.x < span_count; span += THREADS) {
+            SpanState* const state = span < span_count ? scratch.states + span : nullptr;
+            uint4 found = {};
+            const Position exit = walk<false>(tables, span, found);
+            const u32 sums[4] = {found.x, found.y, found.z, found.w};
 #pragma unroll
-        for (u32 i = 0; i < 4; i++) {
-            const u32 before = block_sum_before(state ? state->sums[i] : 0, totals[i]);
-            if (state) state->sums[i] = before;
+            for (u32 i = 0; i < 4; i++) {
+                const u32 before = block_sum_before(sums[i], totals[i]);
+                if (state) state->sums[i] = before;
+            }
+            if (!state) continue;
+            const Span own = scratch.spans[span], next = scratch.spans[span + 1];
+            if (own.first == span)
+                is_wrong |= state->sums[0] != own.interval * frame.interval * frame.mcu_blocks();
+            if (next.first == span + 1) is_wrong |= exit != 8 * next.start << 9;
         }
-        if (!state) continue;
-        const Span own = scratch.spans[span], next = scratch.spans[span + 1];
-        if (own.first == span)
-            is_wrong |= state->sums[0] != own.interval * frame.interval * frame.mcu_blocks();
-        if (next.first == span + 1) is_wrong |= state->exit != 8 * next.start << 9;
-    }
-    if (__syncthreads_or(is_wrong || totals[0] != frame.mcus() * frame.mcu_blocks())) return false;
+        if (__syncthreads_or(is_wrong || totals[0] != frame.mcus() * frame.mcu_blocks()))
+            return false;
 
-    for (u32 span = threadIdx.x; span < span_count; span += THREADS) {
-        // DC values start from 0 in each restart interval.
-        const u32 *own = scratch.states[span].sums,
-                  *base = scratch.states[scratch.spans[span].first].sums;
-        uint4 sums = {own[0], own[1] - base[1], own[2] - base[2], own[3] - base[3]};
-        walk(frame, scratch, span, scratch.states[span].entry, sums, scratch.blocks);
+        for (u32 span = threadIdx.x; span - threadIdx.x < span_count; span += THREADS) {
+            // DC values start from 0 in each restart interval.
+            const u32 index = min(span, span_count - 1);
+            const u32 *own = scratch.states[index].sums,
+                      *base = scratch.states[scratch.spans[index].first].sums;
+            uint4 sums = {own[0], own[1] - base[1], own[2] - base[2], own[3] - base[3]};
+            walk<true>(tables, span, sums);
+        }
+        __syncthreads();
+        return true;
     }
-    __syncthreads();
-    return true;
-}
+};
 
 // One pass of the inverse DCT, over every `STEP`th value. Sums wrap, as they do on the host.
 template <int STEP, int SHIFT>
@@ -221,10 +253,10 @@ DEVICE void transform(u32* v) {
 
 DEVICE u32 clamp_to_byte(int value) { return min(max(value, 0), 255); }
 
-// Decodes a block into its plane. Returns whether its codes are sound.
-DEVICE bool decode_block(const Frame& frame, const Scratch& scratch, u32 index) {
-    // Each thread's coefficients, in zigzag order.
-    __shared__ short coefficients[64][THREADS];
+// Decodes a block into its plane. Returns whether its codes are sound. A whole warp calls this.
+DEVICE bool decode_block(const Frame& frame, const Scratch& scratch, Workspace& workspace,
+                         u32 index) {
+    auto& coefficients = workspace.coefficients;
     const u32 mcu = index / frame.mcu_blocks(), block = index % frame.mcu_blocks();
     const u32 component = block < frame.luma_blocks() ? 0 : block - frame.luma_blocks() + 1;
     const u16* const steps = frame.quantization[component];
@@ -234,17 +266,17 @@ DEVICE bool decode_block(const Frame& frame, const Scratch& scratch, u32 index) 
     const BlockStart start = scratch.blocks[index];
     const Table* table = frame.huffman + frame.tables[component][0];
     const Table* const ac_table = frame.huffman + frame.tables[component][1];
-    Bits bits(scratch.words, start.bit);
-    for (u32 done = 0; done < 64; table = ac_table) {
-        const u32 ahead = bits.peek(), symbol = find_symbol(*table, ahead);
+    bool is_sound = true;
+    for (u32 done = 0, bit = start.bit; any_in_warp(done < 64 && is_sound); table = ac_table) {
+        if (done >= 64 || !is_sound) continue;
+        const u32 ahead = peek(scratch.words, bit), symbol = find_symbol(*table, ahead);
         const bool is_dc = done == 0, has_value = is_dc || (symbol >> 5 & 15);
-        done += symbol >> 9;
-        if (symbol == 0 || (has_value && done > 64)) return false;
-        if (has_value) {
+        bit += symbol & 31, done += symbol >> 9;
+        is_sound = symbol != 0 && !(has_value && done > 64);
+        if (has_value && is_sound) {
             const u32 value = value_of(symbol, ahead) + (is_dc ? (u32)start.dc : 0);
             coefficients[done - 1][threadIdx.x] = (short)(value * steps[done - 1]);
         }
-        bits.skip(symbol & 31);
     }
 
     // The place in the zigzag order of each coefficient of a block.
@@ -271,7 +303,7 @@ DEVICE bool decode_block(const Frame& frame, const Scratch& scratch, u32 index) 
         for (u32 x = 0; x < 8; x++) samples |= (u64)clamp_to_byte((int)v[8 * y + x] + 128) << 8 * x;
         *reinterpret_cast<u64*>(corner + y * pitch) = samples;
     }
-    return true;
+    return is_sound;
 }
 
 // The planes of a colour tile, as opaque RGBA texels.
@@ -293,31 +325,49 @@ struct Colors {
           is_tall(frame.tall == 2) {}
 
     // A quarter of an interpolated sample comes from the stored one on its other side.
-    static __device__ u32 other_side(u32 at, u32 last) {
-        return at % 2 ? min(at / 2 + 1, last) : max(at / 2, 1u) - 1;
+    __device__ __forceinline__ Quad<int> chroma(const u8* plane, u32 x, u32 y) const {
+        if (!is_wide) return bytes_at(plane + y * pitch + x);
+        const u32 other_row = y % 2 ? min(y / 2 + 1, last_row) : max(y / 2, 1u) - 1;
+        const u8 *near = plane + (is_tall ? y / 2 : y) * pitch,
+                 *far = is_tall ? plane + other_row * pitch : near;
+        int sums[4];
+#pragma unroll
+        for (u32 n = 0; n < 4; n++) {
+            const u32 column = min(max(x / 2 + n, 1u) - 1, last_column);
+            sums[n] = 3 * near[column] + far[column];
+        }
+        const int left_bias = is_tall ? 8 : 4, right_bias = is_tall ? 7 : 8;
+        return {
+            {(3 * sums[1] + sums[0] + left_bias) >> 4, (3 * sums[1] + sums[2] + right_bias) >> 4,
+             (3 * sums[2] + sums[1] + left_bias) >> 4, (3 * sums[2] + sums[3] + right_bias) >> 4}};
     }
 
-    __device__ __forceinline__ int chroma(const u8* plane, u32 x, u32 y) const {
-        if (!is_wide) return plane[y * pitch + x];
-        const u8* near = plane + (is_tall ? y / 2 : y) * pitch;
-        const u8* far = is_tall ? plane + other_side(y, last_row) * pitch : near;
-        const u32 own = x / 2, other = other_side(x, last_column);
-        const u32 bias = is_tall ? 8 - x % 2 : 4 + 4 * (x % 2);
-        return (9 * near[own] + 3 * (far[own] + near[other]) + far[other] + bias) >> 4;
+    static __device__ __forceinline__ Quad<int> bytes_at(const u8* at) {
+        const int word = *reinterpret_cast<const int*>(at);
+        return {{word & 255, word >> 8 & 255, word >> 16 & 255, word >> 24 & 255}};
     }
 
-    __device__ __forceinline__ u32 operator()(u32 x, u32 y) const {
-        const int a = luma[y * luma_pitch + x], b = chroma(second, x, y), c = chroma(third, x, y);
+    __device__ __forceinline__ u32 texel(int a, int b, int c) const {
         if (!is_ycbcr) return a | b << 8 | c << 16 | 255u << 24;
         const int cb = b - 128, cr = c - 128;
         return clamp_to_byte(a + ((91881 * cr + 32768) >> 16)) |
                clamp_to_byte(a + ((-22554 * cb - 46802 * cr + 32768) >> 16)) << 8 |
                clamp_to_byte(a + ((116130 * cb + 32768) >> 16)) << 16 | 255u << 24;
     }
+
+    __device__ __forceinline__ Quad<u32> operator()(u32 x, u32 y) const {
+        const Quad<int> a = bytes_at(luma + y * luma_pitch + x), b = chroma(second, x, y),
+                        c = chroma(third, x, y);
+        Quad<u32> quad;
+#pragma unroll
+        for (u32 n = 0; n < 4; n++) quad.texels[n] = texel(a.texels[n], b.texels[n], c.texels[n]);
+        return quad;
+    }
 };
 
 DEVICE bool decode_tile(const Launch& launch, const Load& load, const Job& job, u8* slot) {
     __shared__ Frame frame;
+    __shared__ Workspace workspace;
     const TileRecord& tile = job.tile;
     // The spans follow the scan in the batch, so one copy brings both.
     const u32 stored_bytes = tile.spans - tile.offset + sizeof(Span) * (tile.span_count + 1);
@@ -332,18 +382,33 @@ DEVICE bool decode_tile(const Launch& launch, const Load& load, const Job& job, 
     scratch.states = reinterpret_cast<SpanState*>(slot + round_up(stored_bytes));
     scratch.planes = reinterpret_cast<u8*>(scratch.states + tile.span_count);
     scratch.blocks = reinterpret_cast<BlockStart*>(scratch.planes + 64 * block_count);
-    if (!find_blocks(frame, scratch, tile.span_count)) return false;
+    // A decoder peeks up to two words past the last.
+    const u32 word_count = tile.len / 4 + 3;
+    const bool fits = word_count <= sizeof(workspace) / 4;
+    for (u32 i = threadIdx.x; i < word_count; i += THREADS) {
+        const u32 word = __byte_perm(scratch.words[i], 0, 0x0123);
+        if (4 * i < tile.len) scratch.words[i] = word;
+        if (fits) workspace.words[i] = word;
+    }
+    __syncthreads();
+    const bool is_found = fits
+                              ? BlockFinder{frame, scratch, workspace.words, tile.span_count}.find()
+                              : BlockFinder{frame, scratch, scratch.words, tile.span_count}.find();
+    if (!is_found) return false;
 
+    // Spare threads of the last warp repeat the last block.
     bool is_wrong = false;
-    for (u32 block = threadIdx.x; block < block_count; block += THREADS)
-        is_wrong |= !decode_block(frame, scratch, block);
+    for (u32 block = threadIdx.x; block / 32 * 32 < block_count; block += THREADS)
+        is_wrong |= !decode_block(frame, scratch, workspace, min(block, block_count - 1));
     if (__syncthreads_or(is_wrong)) return false;
 
     if (frame.components == 3) {
-        place<u32>(launch, load, job, Colors(frame, scratch.planes));
+        place(launch, load, job, Colors(frame, scratch.planes));
     } else {
         const u32 pitch = frame.pitch(0);
-        place<u8>(launch, load, job, [&](u32 x, u32 y) { return scratch.planes[y * pitch + x]; });
+        place(launch, load, job, [&](u32 x, u32 y) {
+            return *reinterpret_cast<const Quad<u8>*>(scratch.planes + y * pitch + x);
+        });
     }
     return true;
 }

@@ -79,17 +79,21 @@ DEVICE void pack(const u32* words, uint4& texel) {
 template <class Texel>
 DEVICE void gather(const Launch& launch, const Load& load, const Job& job, const u8* plain) {
     const TileRecord& tile = job.tile;
-    place<Texel>(launch, load, job, [&](u32 x, u32 y) {
-        const u8* const own = plain + y * tile.row_step + x * tile.texel_step;
-        u32 words[4] = {};
+    place(launch, load, job, [&](u32 x, u32 y) {
+        Quad<Texel> quad;
 #pragma unroll
-        for (u32 k = 0; k < sizeof(Texel); k++) {
-            const int from = tile.bytes[k];
-            words[k / 4] |= (u32)(from < 0 ? ~from : own[from]) << k % 4 * 8;
+        for (u32 n = 0; n < 4; n++) {
+            const u8* const own =
+                plain + y * tile.row_step + min(x + n, tile.width - 1) * tile.texel_step;
+            u32 words[4] = {};
+#pragma unroll
+            for (u32 k = 0; k < sizeof(Texel); k++) {
+                const int from = tile.bytes[k];
+                words[k / 4] |= (u32)(from < 0 ? ~from : own[from]) << k % 4 * 8;
+            }
+            pack(words, quad.texels[n]);
         }
-        Texel texel;
-        pack(words, texel);
-        return texel;
+        return quad;
     });
 }
 

@@ -67,6 +67,14 @@ template <class T>
 static T min(T a, T b) { return a < b ? a : b; }
 template <class T>
 static T max(T a, T b) { return a < b ? b : a; }
+// The kernels use it only to keep a warp in a loop together, which changes no result.
+static bool __any_sync(unsigned, bool value) { return value; }
+static unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
+    return ((unsigned long long)high << 32 | low) >> shift % 32;
+}
+static unsigned __funnelshift_l(unsigned low, unsigned high, unsigned shift) {
+    return ((unsigned long long)high << 32 | low) << shift % 32 >> 32;
+}
 static uint4 __ldcv(const uint4* at) { return *at; }
 static void atomicAdd(unsigned* at, unsigned value) { *at += value; }
 static void atomicMin(unsigned* at, unsigned value) { *at = min(*at, value); }

@@ -47,7 +47,7 @@ impl Runner for Device {
         self.staging[..packed.len()].copy_from_slice(packed);
         self.refusal[0].store(0, Relaxed);
         let mut launch = Launch::default();
-        launch.add(batch, self.staging_address, 0, 0, &[]);
+        launch.add(batch, self.staging_address, 0, scratch.address(), &[]);
         let (arguments, _) = launch.take(scratch.address(), slot, self.refusal.address, 1).unwrap();
         let kernel = &self.kernels[usize::from(batch.is_jpeg)];
         // SAFETY: as in `Decoder::submit`, and reading waits for the kernel.
@@ -93,8 +93,8 @@ impl Runner for Emulator {
         let (mut scratch, mut refusal) = (vec![GUARD; slot.end / 16 + 4096], 0_u64);
         let staging: Vec<u128> = bytemuck::pod_collect_to_vec(packed);
         let mut launch = Launch::default();
-        launch.add(batch, staging.as_ptr() as u64, 0, 0, &[]);
         let addresses = [scratch.as_mut_ptr() as u64, &raw mut refusal as u64];
+        launch.add(batch, staging.as_ptr() as u64, 0, addresses[0], &[]);
         let (arguments, _) = launch.take(addresses[0], slot.clone(), addresses[1], 1).unwrap();
         // SAFETY: that is the function's type, and the buffers that the argument names outlive the call.
         unsafe {
