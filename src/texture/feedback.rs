@@ -50,6 +50,13 @@ pub(crate) enum Why {
     Used,
 }
 
+impl Why {
+    /// Why a sample reads `level`, if it asked for levels up to `last`.
+    pub fn for_level(level: u32, last: u32) -> Self {
+        [Self::Asked, Self::Parent, Self::Ancestor][level.saturating_sub(last).min(2) as usize]
+    }
+}
+
 /// One word of feedback: a tile, with [`Why`] in the top two bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Report(pub u64);

@@ -106,34 +106,60 @@ pub(crate) struct Raster {
 }
 
 impl Raster {
-    /// Returns whether it was exact.
-    pub fn draw_row(
-        &self,
-        y: u32,
-        row: &mut [[u8; 4]],
-        sample: impl Fn(&Lookup) -> Sample,
-    ) -> bool {
-        let (tables, [columns, rows]) = (&*srgb::TABLES, &self.inside);
-        let encode =
-            |[r, g, b]: [f32; 3]| [tables.encode(r), tables.encode(g), tables.encode(b), 255];
-        row.fill(encode(self.background));
-        if !rows.contains(&y) {
-            return true;
-        }
-        let (mut lookup, mut is_exact) = (self.first, true);
-        lookup.position[1] += (y - rows.start) as f32 * self.step[1];
-        for (x, pixel) in row[columns.start as usize..columns.end as usize].iter_mut().enumerate() {
-            lookup.position[0] = self.first.position[0] + x as f32 * self.step[0];
-            let Sample { color, exact } = sample(&lookup);
+    pub fn background_pixel(&self) -> [u8; 4] {
+        let [red, green, blue] = self.background.map(|value| srgb::TABLES.encode(value));
+        [red, green, blue, 255]
+    }
+
+    /// Fills what is left and right of the texture in a row of pixels.
+    pub fn draw_margins(&self, row: &mut [[u8; 4]]) {
+        row[..self.inside[0].start as usize].fill(self.background_pixel());
+        row[self.inside[0].end as usize..].fill(self.background_pixel());
+    }
+
+    /// The lookup of a pixel, counted from the first that shows the texture.
+    pub fn lookup(&self, x: usize, y: usize) -> Lookup {
+        let mut lookup = self.first;
+        lookup.position[0] += x as f32 * self.step[0];
+        lookup.position[1] += y as f32 * self.step[1];
+        lookup
+    }
+
+    /// Turns colours into pixels, over the background.
+    #[inline(always)]
+    pub fn encode(&self, colors: impl Iterator<Item = [f32; 4]>, pixels: &mut [[u8; 4]]) {
+        let (tables, [red, green, blue]) = (&*srgb::TABLES, self.background);
+        let background = [red, green, blue, 0.0];
+        for (pixel, color) in pixels.iter_mut().zip(colors) {
             let (own, behind) = match self.alpha {
                 Alpha::Straight => (color[3], 1.0 - color[3]),
                 Alpha::Premultiplied => (1.0, 1.0 - color[3]),
                 Alpha::Opaque | Alpha::Data => (1.0, 0.0),
             };
-            *pixel =
-                encode([0, 1, 2].map(|c| color[c] * self.gain * own + self.background[c] * behind));
-            is_exact &= exact;
+            *pixel = tables.encode_opaque(std::array::from_fn(|c| {
+                color[c] * self.gain * own + background[c] * behind
+            }));
         }
+    }
+
+    /// Draws the part of a whole row of pixels that shows the texture, sample by sample. Returns whether it
+    /// was exact.
+    pub fn draw_row(
+        &self,
+        y: usize,
+        row: &mut [[u8; 4]],
+        sample: impl Fn(&Lookup) -> Sample,
+    ) -> bool {
+        let mut is_exact = true;
+        let color = |x| {
+            let Sample { color, exact } = sample(&self.lookup(x, y));
+            is_exact &= exact;
+            color
+        };
+        self.encode(
+            (0..).map(color),
+            &mut row[self.inside[0].start as usize..self.inside[0].end as usize],
+        );
         is_exact
     }
 }

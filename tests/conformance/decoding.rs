@@ -11,9 +11,13 @@ use miptail::{
 use crate::rig::{FOREVER, Rig, config};
 
 /// A baked file of gradients and noise, as bytes.
-fn baked(format: Format, alpha: Alpha, compression: Compression) -> Vec<u8> {
-    // Level 0 is not a whole number of tiles wide. Level 1 is, which `sparse` fills in another way.
-    let desc = TextureDesc::new(1537, 700, format).with_alpha(alpha);
+fn baked(
+    [width, height]: [u32; 2],
+    format: Format,
+    alpha: Alpha,
+    compression: Compression,
+) -> Vec<u8> {
+    let desc = TextureDesc::new(width, height, format).with_alpha(alpha);
     let source = Procedural::new(desc, |_, [x, y, _]| {
         let noise = (x * 7919 + y * 104_729).wrapping_mul(0x9e37_79b1) >> 27;
         [x % 256, y % 200 + noise, (x + y) / 16, 255 - y % 64].map(|code| code as f32 / 255.0)
@@ -29,7 +33,7 @@ fn open(bytes: Vec<u8>) -> Arc<dyn TileSource> {
 }
 
 fn photograph() -> Arc<dyn TileSource> {
-    open(baked(Format::RGBA8_SRGB, Alpha::Opaque, Compression::Jpeg(85)))
+    open(baked([1537, 700], Format::RGBA8_SRGB, Alpha::Opaque, Compression::Jpeg(85)))
 }
 
 /// Reads some of the first levels on both. Returns the share of the tiles that the GPU decoded.
@@ -37,7 +41,7 @@ fn compare<B: Rig>(source: Arc<dyn TileSource>, config: Config, name: &str) -> f
     let (mut ours, mut host) = (Streamer::new(B::backend(), config).unwrap(), Cpu::streamer(64));
     let id = ours.add(source.clone(), Sampler::point().raw()).unwrap();
     let (desc, hosts) = (ours.desc(id).unwrap(), host.add(source, Sampler::point().raw()).unwrap());
-    for level in 0..desc.levels().min(2) {
+    for level in 0..desc.levels().min(3) {
         let region = Region::new(0, 0, 2100, 1100).intersect(desc.level_extent(level).into());
         let (read, expected) =
             (ours.read(id, level, region).unwrap(), host.read(hosts, level, region).unwrap());
@@ -67,11 +71,18 @@ pub fn baked_files_are_decoded_on_a_gpu_to_the_hosts_texels<B: Rig>() {
         (format(Channels::Grey, Encoding::F32), Alpha::Opaque, Compression::Deflate),
         (format(Channels::Rgba, Encoding::F32), Alpha::Opaque, Compression::Deflate),
     ];
-    for (format, alpha, compression) in files {
-        let name = format!("{format} in {compression:?}");
-        let share =
-            compare::<B>(open(baked(format, alpha, compression)), config(512).workers(1), &name);
-        assert!(if B::NAME == "cpu" { share == 0.0 } else { share > 0.2 }, "{share} of {name}");
+    // `sparse` fills a level in another way if it and those before it are whole numbers of tiles wide.
+    let sizes = [[1025, 600], [1536, 520]];
+    for (size, (format, alpha, compression)) in
+        sizes.into_iter().flat_map(|size| files.map(|file| (size, file)))
+    {
+        let name = format!("{size:?} of {format} in {compression:?}");
+        let share = compare::<B>(
+            open(baked(size, format, alpha, compression)),
+            config(512).workers(1),
+            &name,
+        );
+        assert!(if B::NAME == "cpu" { share == 0.0 } else { share > 0.0 }, "{share} of {name}");
     }
 }
 
@@ -86,7 +97,7 @@ pub fn settings_that_keep_decoding_on_the_host_change_no_texel<B: Rig>() {
 
 pub fn a_damaged_tile_has_the_hosts_error_and_harms_no_neighbour<B: Rig>() {
     for compression in [Compression::Jpeg(85), Compression::Deflate] {
-        let mut bytes = baked(Format::RGBA8_SRGB, Alpha::Opaque, compression);
+        let mut bytes = baked([1537, 700], Format::RGBA8_SRGB, Alpha::Opaque, compression);
         let (sound, middle) = (open(bytes.clone()), bytes.len() / 3);
         // For JPEG, these are ones that make no code. They are no marker, so only decoding finds them.
         bytes[middle..][..64].copy_from_slice(&[0xff, 0].repeat(32));

@@ -311,3 +311,59 @@ pub fn streamers_share_a_source_that_is_in_memory<B: Rig>() {
     });
     assert_eq!(Arc::strong_count(&shared), 1);
 }
+
+pub fn a_drawing_equals_its_samples_at_any_zoom_filter_and_address_mode<B: Rig>() {
+    use miptail::{Address, Channels, Encoding, Format, Lookup, TextureDesc};
+    let rng = &mut fastrand::Rng::with_seed(5);
+    let formats = [
+        Format::RGBA8_SRGB,
+        Format::new(Channels::Grey, Encoding::Unorm16),
+        Format::new(Channels::Rgba, Encoding::F16),
+    ];
+    let mut streamer = B::streamer(32);
+    for turn in 0..60 {
+        let desc = TextureDesc::new(rng.u32(1..700), rng.u32(1..400), formats[turn % 3])
+            .with_alpha(miptail::Alpha::Data);
+        let address =
+            [Address::Wrap, Address::Clamp, Address::Mirror, Address::Border][rng.usize(..4)];
+        let sampler = [Sampler::point(), Sampler::bilinear(), Sampler::trilinear()][rng.usize(..3)]
+            .address(address);
+        let id = streamer.add(crate::reference::Coded::new(desc), sampler).unwrap();
+        let zoom = [1.0, 1.0, 0.125, 0.75, 1.25, 2.0, 3.5, 40.0][rng.usize(..8)];
+        let corner = [(); 2].map(|()| f64::from(rng.i32(-40..100)) + [0.0, 0.0625][turn / 3 % 2]);
+        let (view, mut pixels) =
+            (Viewport::new(300, 170).at(corner, zoom), vec![[0; 4]; 300 * 170]);
+        while !streamer.draw(id, &view, &mut pixels).unwrap() {
+            streamer.wait(FOREVER).unwrap();
+        }
+        let places: Vec<_> = Region::new(0, 0, 300, 170)
+            .positions()
+            .map(|at| [0, 1].map(|i| corner[i] + (f64::from(at[i]) + 0.5) * zoom))
+            .collect();
+        let lookup = |place: &[f64; 2]| {
+            Lookup::level_at([0; 2], place.map(|at| at as f32), zoom.log2() as f32)
+        };
+        let samples =
+            crate::rig::settle(&mut streamer, id, &places.iter().map(lookup).collect::<Vec<_>>());
+        let sides = [desc.extent().width, desc.extent().height].map(f64::from);
+        let differs = |((pixel, sample), place): &((&[u8; 4], &miptail::Sample), &[f64; 2])| {
+            let is_inside = (0..2).all(|i| (0.0..sides[i]).contains(&place[i]));
+            (0..3).any(|c| {
+                let shown = f32::from(pixel[c]) / 255.0;
+                let linear = if shown <= 0.04045 {
+                    shown / 12.92
+                } else {
+                    ((shown + 0.055) / 1.055).powf(2.4)
+                };
+                (linear - if is_inside { sample.color[c].clamp(0.0, 1.0) } else { 0.0 }).abs()
+                    > 0.02
+            })
+        };
+        // A point sample on the edge between two texels may take either.
+        let allowed =
+            if sampler == Sampler::point().address(address) && zoom > 1.0 { 470 * 4 } else { 0 };
+        let wrong: Vec<_> = pixels.iter().zip(&samples).zip(&places).filter(differs).collect();
+        assert!(wrong.len() <= allowed, "{desc:?}, {sampler:?}, {view:?}: {:?}", wrong[0]);
+        streamer.remove(id).unwrap();
+    }
+}

@@ -100,6 +100,7 @@ suite! {
         the_decoders_follow_the_budget_and_give_their_memory_up_to_a_pin,
     ],
     embedding: [
+        a_drawing_equals_its_samples_at_any_zoom_filter_and_address_mode,
         a_drawing_has_the_texels_of_its_view_and_a_sleeper_is_woken_for_it,
         a_sleeper_is_woken_to_make_room_and_then_left_alone,
         a_sleeper_is_woken_for_what_it_came_too_late_for_and_for_each_change,

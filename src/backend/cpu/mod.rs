@@ -1,14 +1,17 @@
 //! Pages in host memory, sampled from Rust through the same tables as on a GPU.
 
+mod draw;
 mod pages;
 mod sampler;
 mod texels;
 mod view;
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crossbeam_channel::{Sender, unbounded};
 
+use draw::Drawing;
 use pages::{Blocks, CpuStore};
 use view::View;
 
@@ -127,17 +130,28 @@ impl Front for CpuFront {
     }
 
     fn draw(&mut self, id: TextureId, raster: &Raster, pixels: &mut [[u8; 4]]) -> Result<bool> {
-        let is_exact = AtomicBool::new(true);
-        self.helpers.try_for_each(
-            pixels.chunks_mut(raster.width as usize).enumerate(),
-            |(y, row)| {
-                is_exact.fetch_and(
-                    raster.draw_row(y as u32, row, |lookup| self.view.sample(id, lookup)),
-                    Relaxed,
-                );
-                Ok(())
-            },
-        )?;
+        let (view, width, is_exact) = (&self.view, raster.width as usize, AtomicBool::new(true));
+        let rows = raster.inside[1].start as usize..raster.inside[1].end as usize;
+        let (above, rest) = pixels.split_at_mut(rows.start * width);
+        let (mut inside, below) = rest.split_at_mut(rows.len() * width);
+        [above, below].into_iter().for_each(|pixels| pixels.fill(raster.background_pixel()));
+
+        let drawing = view.texture(id).and_then(|texture| Drawing::new(view, texture, raster));
+        let bands = drawing
+            .as_ref()
+            .map_or_else(|| (0..rows.len()).map(|y| y..y + 1).collect(), Drawing::bands);
+        let with_pixels = |rows: Range<usize>| {
+            (inside.split_off_mut(..rows.len() * width).unwrap_or_default(), rows)
+        };
+        self.helpers.try_for_each(bands.into_iter().map(with_pixels), |(pixels, rows)| {
+            pixels.chunks_mut(width).for_each(|line| raster.draw_margins(line));
+            let is_band_exact = match &drawing {
+                Some(drawing) => drawing.draw_band(&rows, pixels),
+                None => raster.draw_row(rows.start, pixels, |lookup| view.sample(id, lookup)),
+            };
+            is_exact.fetch_and(is_band_exact, Relaxed);
+            Ok(())
+        })?;
         Ok(is_exact.into_inner())
     }
 

@@ -7,7 +7,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crossbeam_channel::Receiver;
+use memmap2::MmapMut;
 use parking_lot::Mutex;
+use self_cell::MutBorrow;
+use zerocopy::FromBytes;
 
 use crate::Result;
 use crate::backend::{Array, CommitError, Fence, Payload, Polled, Store, downcast};
@@ -16,13 +19,45 @@ use crate::texture::{
     Slab, Tail,
 };
 
-pub(super) type Block = Arc<[AtomicU64]>;
+type Words<'a> = &'a [AtomicU64];
+
+self_cell::self_cell!(
+    /// One block, mapped from the system as a huge page where that can be had. Touching it for the first
+    /// time then costs an eighth of what it does in small pages.
+    pub(super) struct Memory {
+        owner: MutBorrow<MmapMut>,
+        #[covariant]
+        dependent: Words,
+    }
+);
+
+impl Memory {
+    fn map() -> std::io::Result<Self> {
+        let map = MmapMut::map_anon(BLOCK_BYTES as usize)?;
+        // It is only advice, which a system without huge pages refuses.
+        #[cfg(target_os = "linux")]
+        let _ = map.advise(memmap2::Advice::HugePage);
+        Self::try_new(MutBorrow::new(map), |map| {
+            let words = <[AtomicU64]>::mut_from_bytes(map.borrow_mut());
+            words
+                .map(|words| &*words)
+                .map_err(|_| std::io::Error::other("a mapping is not aligned"))
+        })
+    }
+}
+
+pub(super) type Block = Arc<Memory>;
 /// A frame takes its own copy of this list, which keeps the blocks that it may read alive.
 pub(super) type Blocks = Arc<Mutex<Arc<Vec<Option<Block>>>>>;
 
 pub(super) fn page_words(blocks: &[Option<Block>], page: Page) -> Option<&[AtomicU64]> {
     const WORDS: usize = PAGE_BYTES / 8;
-    blocks.get(page.block())?.as_ref()?.get(page.index() as usize * WORDS..)?.get(..WORDS)
+    blocks
+        .get(page.block())?
+        .as_ref()?
+        .borrow_dependent()
+        .get(page.index() as usize * WORDS..)?
+        .get(..WORDS)
 }
 
 /// The texels of a level in one layer's tail.
@@ -91,7 +126,8 @@ impl Store for CpuStore {
     }
 
     fn commit(&mut self, slab: Slab) -> Result<(), CommitError> {
-        self.set_block(slab.index, Some((0..BLOCK_BYTES / 8).map(|_| AtomicU64::new(0)).collect()));
+        let memory = Memory::map().map_err(|error| CommitError::OutOfMemory(error.into()))?;
+        self.set_block(slab.index, Some(memory.into()));
         Ok(())
     }
 

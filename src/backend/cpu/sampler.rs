@@ -7,16 +7,17 @@ use super::texels::{Texel, Texels, mix};
 use super::view::View;
 use crate::backend::Record;
 use crate::texture::{
-    Address, Detail, Filter, Format, Layout, Lookup, Sample, Sampler, Shape, TextureId, Tile, Why,
+    Address, Channels, Detail, Filter, Format, Layout, Lookup, Sample, Sampler, Shape, TextureId,
+    Tile, Why,
 };
 
 pub(super) struct Texture {
     pub id: TextureId,
     /// If it is a UDIM set, the colour of its holes.
     pub missing: Option<[f32; 4]>,
-    layout: Layout,
-    sampler: Sampler,
-    format: Format,
+    pub layout: Layout,
+    pub sampler: Sampler,
+    pub format: Format,
     border: Texel,
     last_level: u32,
     tile_bits: [u32; 3],
@@ -33,13 +34,13 @@ struct Point {
 }
 
 /// One sample's reads. It remembers its last page, which most of them share.
-struct Reader<'a> {
+pub(super) struct Reader<'a> {
     texture: &'a Texture,
     view: &'a View,
     why: Why,
     tile: Tile,
     page: Option<&'a [AtomicU64]>,
-    has_missed: bool,
+    pub has_missed: bool,
 }
 
 /// `floor` is a library call on plain x86-64.
@@ -91,14 +92,17 @@ impl Texture {
     }
 
     #[inline(always)]
-    fn reader<'a>(&'a self, view: &'a View) -> Reader<'a> {
-        Reader {
-            texture: self,
-            view,
-            why: Why::Asked,
-            tile: Tile(0),
-            page: None,
-            has_missed: false,
+    pub fn reader<'a>(&'a self, view: &'a View, why: Why) -> Reader<'a> {
+        Reader { texture: self, view, why, tile: Tile(0), page: None, has_missed: false }
+    }
+
+    /// The finer level that a level of detail reads, and the weight of the next.
+    #[inline(always)]
+    pub fn levels_for(&self, level: f32) -> (u32, f32) {
+        let level = if level > 0.0 { level.min(self.last_level as f32) } else { 0.0 };
+        match self.sampler.filter {
+            Filter::Trilinear => (level as u32, level - (level as u32) as f32),
+            _ => ((level + 0.5) as u32, 0.0),
         }
     }
 
@@ -128,12 +132,8 @@ impl Texture {
             Detail::Level(level) => (level, 1, [0.0; 2]),
             Detail::Gradients(ddx, ddy) => self.footprint(ddx, ddy, unit),
         };
-        let level = if level > 0.0 { level.min(self.last_level as f32) } else { 0.0 };
-        let (first, blend) = match self.sampler.filter {
-            Filter::Trilinear => (level as u32, level - (level as u32) as f32),
-            _ => ((level + 0.5) as u32, 0.0),
-        };
-        let mut reader = self.reader(view);
+        let (first, blend) = self.levels_for(level);
+        let mut reader = self.reader(view, Why::Asked);
         let mut texel = reader.along(first, &point, taps, step);
         if blend > 0.0 {
             texel = mix(texel, reader.along(first + 1, &point, taps, step), blend);
@@ -150,7 +150,7 @@ impl Texture {
         let (desc, level) = (&self.layout.desc, level.min(self.last_level));
         let size = desc.level_extent(level).axes();
         let texel: [u32; 3] = std::array::from_fn(|i| texel[i].min(size[i] - 1));
-        let mut reader = self.reader(view);
+        let mut reader = self.reader(view, Why::Asked);
         let color = self.format.channels().expand(reader.texel(level, texel));
         if !reader.has_missed {
             return Sample { color, exact: true };
@@ -174,9 +174,7 @@ impl Texture {
         read: impl Fn(&mut Reader, u32) -> Texel,
     ) -> Sample {
         for level in first..=self.last_level {
-            let why = [Why::Asked, Why::Parent, Why::Ancestor]
-                [level.saturating_sub(last).min(2) as usize];
-            let mut reader = Reader { why, ..self.reader(view) };
+            let mut reader = self.reader(view, Why::for_level(level, last));
             let mut texel = read(&mut reader, level);
             if reader.has_missed
                 && self.layout.in_tail(level)
@@ -275,6 +273,63 @@ impl<'a> Reader<'a> {
             (Some(x), Some(y), Some(z)) => self.texel(level, [x, y, z]),
             _ => self.texture.border,
         }
+    }
+
+    /// The page and index of a texel within a level, and how many texels of its row follow on that page.
+    #[inline(always)]
+    fn locate_run(
+        &mut self,
+        level: u32,
+        [x, y]: [i64; 2],
+        layer: u32,
+    ) -> Option<(&'a [AtomicU64], usize, usize)> {
+        let Layout { desc, tile, .. } = &self.texture.layout;
+        let extent = desc.level_extent(level);
+        let inside = |at: i64, size| u32::try_from(at).ok().filter(|&at| at < size);
+        let (x, y) = (inside(x, extent.width)?, inside(y, extent.height)?);
+        let (page, index, _) = self.locate(level, [x, y, layer])?;
+        Some((page, index, (tile.width - x % tile.width).min(extent.width - x) as usize))
+    }
+
+    /// Reads the colours of texels along a row, which may run outside the level.
+    pub fn read_row(&mut self, level: u32, [mut x, y]: [i64; 2], layer: u32, out: &mut [Texel]) {
+        let Texture { layout, texels, format, .. } = self.texture;
+        let mut rest = &mut *out;
+        while !rest.is_empty() {
+            let len = match self.locate_run(level, [x, y], layer) {
+                Some((page, index, len)) => {
+                    let len = len.min(rest.len());
+                    texels.read_run(page, index, &mut rest[..len]);
+                    len
+                }
+                None => {
+                    rest[0] = self.addressed(
+                        level,
+                        layout.desc.level_extent(level).axes(),
+                        [x, y],
+                        Some(layer),
+                    );
+                    1
+                }
+            };
+            (x, rest) = (x + len as i64, &mut rest[len..]);
+        }
+        if format.channels() != Channels::Rgba {
+            out.iter_mut().for_each(|texel| *texel = format.channels().expand(*texel));
+        }
+    }
+
+    /// Copies texels of four bytes along a row, with their alpha set. Returns false, having done nothing,
+    /// unless they are all on one page.
+    pub fn copy_opaque(
+        &mut self,
+        level: u32,
+        start: [i64; 2],
+        layer: u32,
+        out: &mut [[u8; 4]],
+    ) -> bool {
+        let run = self.locate_run(level, start, layer).filter(|run| run.2 >= out.len());
+        run.map(|(page, index, _)| super::texels::copy_opaque(page, index, out)).is_some()
     }
 
     fn bilinear(&mut self, level: u32, size: [u32; 3], at: [f64; 3], z: Option<u32>) -> Texel {

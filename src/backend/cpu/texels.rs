@@ -20,6 +20,7 @@ pub(super) fn mix(a: Texel, b: Texel, t: f32) -> Texel {
 pub(super) struct Texels {
     get: fn(&Table, &Words, usize) -> Texel,
     blend: fn(&Table, &Words, usize, usize, [f32; 2]) -> Texel,
+    run: fn(&Table, &Words, usize, &mut [Texel]),
     linear: &'static Table,
 }
 
@@ -43,11 +44,21 @@ impl Texels {
     }
 
     fn of<C: Channel, const N: usize>() -> Self {
-        Self { get: get::<C, N>, blend: blend::<C, N>, linear: &srgb::TABLES.linear }
+        Self {
+            get: get::<C, N>,
+            blend: blend::<C, N>,
+            run: run::<C, N>,
+            linear: &srgb::TABLES.linear,
+        }
     }
 
     pub fn get(&self, page: &Words, index: usize) -> Texel {
         (self.get)(self.linear, page, index)
+    }
+
+    /// Reads consecutive texels.
+    pub fn read_run(&self, page: &Words, index: usize, out: &mut [Texel]) {
+        (self.run)(self.linear, page, index, out);
     }
 
     /// Blends a texel with its neighbours to the right and below, in rows of `pitch` texels.
@@ -66,6 +77,18 @@ fn get<C: Channel, const N: usize>(linear: &Table, page: &Words, index: usize) -
     let channel =
         |c: usize| C::decode(linear, (bits >> (8 * C::BYTES * c)) as u32, c > 0 && c == N - 1);
     [channel(0), channel(1 % N), channel(2 % N), channel(3 % N)]
+}
+
+fn run<C: Channel, const N: usize>(linear: &Table, page: &Words, first: usize, out: &mut [Texel]) {
+    (first..).zip(out).for_each(|(index, out)| *out = get::<C, N>(linear, page, index));
+}
+
+/// Copies consecutive texels of four bytes, and sets their alpha.
+pub(super) fn copy_opaque(page: &Words, first: usize, out: &mut [[u8; 4]]) {
+    for (index, out) in (first..).zip(out) {
+        *out =
+            ((page[index / 2].load(Relaxed) >> (index % 2 * 32)) as u32 | 255 << 24).to_le_bytes();
+    }
 }
 
 fn blend<C: Channel, const N: usize>(
@@ -87,6 +110,16 @@ trait Channel {
     fn decode(linear: &Table, bits: u32, is_last: bool) -> f32;
 }
 
+/// Each byte over 255. Looking it up is quicker than dividing.
+static UNORM8: Table = {
+    let (mut table, mut byte) = ([0.0; 256], 0);
+    while byte < 256 {
+        table[byte] = byte as f32 / 255.0;
+        byte += 1;
+    }
+    table
+};
+
 struct Unorm8;
 struct Srgb8;
 struct Unorm16;
@@ -95,7 +128,7 @@ impl Channel for Unorm8 {
     const BYTES: usize = 1;
 
     fn decode(_: &Table, bits: u32, _: bool) -> f32 {
-        f32::from(bits as u8) / 255.0
+        UNORM8[usize::from(bits as u8)]
     }
 }
 

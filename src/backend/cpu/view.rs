@@ -87,7 +87,7 @@ impl View {
     }
 
     #[inline]
-    fn texture(&self, id: TextureId) -> Option<&Texture> {
+    pub(super) fn texture(&self, id: TextureId) -> Option<&Texture> {
         self.textures.get(id.slot().index())?.as_deref().filter(|texture| texture.id == id)
     }
 

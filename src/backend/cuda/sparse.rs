@@ -200,11 +200,12 @@ impl SparseStore {
     }
 
     fn decode(&mut self, array: &SparseArray, load: (&[Piece], &Staged, Batch)) -> Result<()> {
-        // Driver 580 copies from device memory to the wrong rows of a sparse level, with no error, unless
-        // the level is a whole number of tiles wide. It copies rightly from the host.
+        // Driver 580 copies from device memory to the wrong place in a sparse level, with no error, unless
+        // it and the finer levels are whole numbers of tiles wide. It copies rightly from the host.
         let (layout, level) = (array.layout, load.0[0].level);
-        let is_whole = layout.desc.level_extent(level).width.is_multiple_of(layout.tile.width);
-        let output = if is_whole { Output::Device } else { Output::Host };
+        let is_whole =
+            |level| layout.desc.level_extent(level).width.is_multiple_of(layout.tile.width);
+        let output = if (0..=level).all(is_whole) { Output::Device } else { Output::Host };
         if self.decoder.is_full(load.0, output) {
             self.submit_decoding()?;
         }
