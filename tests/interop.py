@@ -63,7 +63,7 @@ class Interop(unittest.TestCase):
                     run(f"openslide-write-png a.tif 0 0 {level} {width} {height} slide.png")
                     theirs = [imagecodecs.imread(name) for name in ["vips.png", "slide.png"]]
                     for other in [*theirs, tifffile.imread("a.tif", key=level)]:
-                        self.assert_near(other[..., :3], expected, is_lossy)
+                        self.assert_near(other[..., :3], expected)
 
     def test_we_read_the_pyramids_of_libvips(self):
         for options, mean in [
@@ -73,8 +73,8 @@ class Interop(unittest.TestCase):
             ("packbits", 0),
             ("webp --lossless", 0),
             ("webp", 0.5),
-            ("jpeg", 0.5),
-            ("jpeg --Q 95", 0.5),
+            ("jpeg", 0),
+            ("jpeg --Q 95", 0),
             ("jp2k --lossless", 1),
             ("jp2k --Q 60", 1.5),
             ("jp2k --Q 95", 1),
@@ -86,6 +86,24 @@ class Interop(unittest.TestCase):
                 for level, which in enumerate(["", second]):
                     run(f"vips tiffload a.tif vips.png[compression=0] {which}")
                     self.assert_near(ours("a.tif", level), imagecodecs.imread("vips.png"), mean)
+
+    def test_jpeg_tiles_equal_those_of_libjpeg_turbo_bit_for_bit(self):
+        noise = np.random.default_rng(1).integers(0, 256, self.picture.shape, np.uint8)
+        layouts = [{"tile": (256, 256)}, {"tile": (240, 112)}, {"rowsperstrip": 48}]
+        for picture, quality in [(self.picture, 30), (self.picture, 90), (noise, 100)]:
+            for layout in layouts:
+                for sampling in [(1, 1), (2, 1), (2, 2), None]:
+                    with self.subTest(f"{quality} {layout} {sampling}"):
+                        tifffile.imwrite(
+                            "a.tif",
+                            picture if sampling else picture[..., 1],
+                            compression="jpeg",
+                            compressionargs={"level": quality},
+                            subsampling=sampling,
+                            **layout,
+                        )
+                        expected = np.atleast_3d(tifffile.imread("a.tif"))
+                        self.assert_near(ours("a.tif")[..., : expected.shape[2]], expected)
 
     def test_we_read_the_pyramids_of_maketx(self):
         exr = "--format exr -d half --compression"

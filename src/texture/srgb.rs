@@ -31,6 +31,23 @@ pub(crate) static TABLES: LazyLock<Tables> = LazyLock::new(|| {
     }
 });
 
+pub(crate) const DISPLAY_STEPS: usize = 1 << 14;
+
+/// The code of each of the evenly spaced linear values that [`display_index`] rounds to. That costs at most
+/// a tenth of a code, and leaves one lookup for each value.
+pub(crate) static DISPLAY: LazyLock<[u8; DISPLAY_STEPS]> = LazyLock::new(|| {
+    std::array::from_fn(|step| TABLES.encode(step as f32 / (DISPLAY_STEPS - 1) as f32))
+});
+
+/// It is written so that a loop of it vectorises.
+#[inline(always)]
+pub(crate) fn display_index(linear: f32) -> u32 {
+    let positive = if linear > 0.0 { linear } else { 0.0 };
+    let place = if positive < 1.0 { positive } else { 1.0 } * (DISPLAY_STEPS - 1) as f32;
+    // Adding 2²³ rounds a float to a whole number, which is then in its low bits.
+    (place + 8_388_608.0).to_bits() % DISPLAY_STEPS as u32
+}
+
 fn exact(value: f64) -> f32 {
     (if value <= 0.04045 { value / 12.92 } else { ((value + 0.055) / 1.055).powf(2.4) }) as f32
 }
@@ -55,24 +72,6 @@ impl Tables {
         let code = self.codes[((linear * BUCKETS as f32) as usize).min(BUCKETS)];
         code.saturating_add(u8::from(linear >= self.limits[usize::from(code)]))
     }
-
-    /// The same for red, green and blue, with an alpha of 255. It is written so that most of it vectorises.
-    #[inline(always)]
-    pub fn encode_opaque(&self, color: [f32; 4]) -> [u8; 4] {
-        const LAST: f32 = (BUCKETS - 1) as f32;
-        // Adding 2²³ rounds a float to a whole number, which is then in its low bits. At the very start of
-        // a bucket this may give the one before, which holds at most one limit and so gives the same code.
-        let buckets = color.map(|linear| {
-            let place = linear * BUCKETS as f32 - 0.5;
-            let place = if place > 0.0 { place } else { 0.0 };
-            ((if place < LAST { place } else { LAST }) + 8_388_608.0).to_bits() as usize % BUCKETS
-        });
-        let code = |c: usize| {
-            let code = self.codes[buckets[c]];
-            code.saturating_add(u8::from(color[c] >= self.limits[usize::from(code)]))
-        };
-        [code(0), code(1), code(2), 255]
-    }
 }
 
 #[cfg(test)]
@@ -95,9 +94,13 @@ mod tests {
             let curve = 1.055 * linear.powf(1.0 / 2.4) - 0.055;
             let exact = 255.0 * if linear <= 0.0031308 { linear * 12.92 } else { curve };
             assert!((f64::from(TABLES.encode(linear as f32)) - exact).abs() < 0.501, "{linear}");
-            assert_eq!(TABLES.encode_opaque([linear as f32; 4])[0], TABLES.encode(linear as f32));
+            let shown = DISPLAY[display_index(linear as f32) as usize];
+            assert!((f64::from(shown) - exact).abs() < 0.61, "{linear}");
         }
         assert_eq!([-1.0, f32::NAN, f32::INFINITY].map(|v| TABLES.encode(v)), [0, 0, 255]);
-        assert_eq!(TABLES.encode_opaque([-1.0, f32::NAN, f32::INFINITY, 0.0]), [0, 0, 255, 255]);
+        assert_eq!(
+            [-1.0, f32::NAN, f32::INFINITY].map(|v| DISPLAY[display_index(v) as usize]),
+            [0, 0, 255]
+        );
     }
 }

@@ -125,20 +125,28 @@ impl Raster {
         lookup
     }
 
-    /// Turns colours into pixels, over the background.
+    /// Turns colours into pixels, over the background. The colours are overwritten.
     #[inline(always)]
-    pub fn encode(&self, colors: impl Iterator<Item = [f32; 4]>, pixels: &mut [[u8; 4]]) {
-        let (tables, [red, green, blue]) = (&*srgb::TABLES, self.background);
-        let background = [red, green, blue, 0.0];
-        for (pixel, color) in pixels.iter_mut().zip(colors) {
-            let (own, behind) = match self.alpha {
-                Alpha::Straight => (color[3], 1.0 - color[3]),
-                Alpha::Premultiplied => (1.0, 1.0 - color[3]),
-                Alpha::Opaque | Alpha::Data => (1.0, 0.0),
-            };
-            *pixel = tables.encode_opaque(std::array::from_fn(|c| {
-                color[c] * self.gain * own + background[c] * behind
-            }));
+    pub fn encode(&self, colors: &mut [[f32; 4]], pixels: &mut [[u8; 4]]) {
+        if matches!(self.alpha, Alpha::Straight | Alpha::Premultiplied) {
+            let ([red, green, blue], is_straight) =
+                (self.background, self.alpha == Alpha::Straight);
+            for color in &mut *colors {
+                let (own, behind) =
+                    (self.gain * if is_straight { color[3] } else { 1.0 }, 1.0 - color[3]);
+                *color =
+                    std::array::from_fn(|c| color[c] * own + [red, green, blue, 0.0][c] * behind);
+            }
+        } else if self.gain != 1.0 {
+            colors.as_flattened_mut().iter_mut().for_each(|value| *value *= self.gain);
+        }
+        for value in colors.as_flattened_mut() {
+            *value = f32::from_bits(srgb::display_index(*value));
+        }
+        let codes = &*srgb::DISPLAY;
+        for (pixel, indices) in pixels.iter_mut().zip(&*colors) {
+            let code = |c: usize| codes[indices[c].to_bits() as usize % srgb::DISPLAY_STEPS];
+            *pixel = [code(0), code(1), code(2), 255];
         }
     }
 
@@ -156,10 +164,8 @@ impl Raster {
             is_exact &= exact;
             color
         };
-        self.encode(
-            (0..).map(color),
-            &mut row[self.inside[0].start as usize..self.inside[0].end as usize],
-        );
+        let pixels = &mut row[self.inside[0].start as usize..self.inside[0].end as usize];
+        self.encode(&mut (0..pixels.len()).map(color).collect::<Vec<_>>(), pixels);
         is_exact
     }
 }

@@ -6,10 +6,12 @@
 
 use std::ops::Range;
 
+use fearless_simd::{Level, dispatch};
+
 use super::sampler::{Reader, Texture};
 use super::texels::{Texel, mix};
 use super::view::View;
-use crate::texture::{Alpha, Filter, Format, Raster, Why};
+use crate::texture::{Alpha, Detail, Filter, Format, Raster, Tile, Why};
 
 /// A band of the picture has at most this many rows, so that every thread gets some.
 const BAND_ROWS: usize = 64;
@@ -46,39 +48,41 @@ struct Rows<'a> {
     reader: Reader<'a>,
     level: u32,
     layer: u32,
-    taps: Vec<Tap>,
+    /// The first texel of a row that any pixel reads.
+    first: i64,
+    /// For each column of pixels, its two texels counted from that, and the weight of the second.
+    taps: Vec<([u32; 2], f32)>,
     decoded: Vec<Texel>,
     /// The two rows that were used last, each in the place that its number's lowest bit names.
     filtered: [(Option<i64>, Vec<Texel>); 2],
 }
 
 impl Rows<'_> {
+    #[inline(always)]
     fn prepare(&mut self, y: i64) {
         let (number, row) = &mut self.filtered[y as usize % 2];
         if number.replace(y) == Some(y) {
             return;
         }
-        let first = self.taps[0].texel;
-        self.reader.read_row(self.level, [first, y], self.layer, &mut self.decoded);
-        let last = self.decoded.len() - 1;
-        row.clear();
-        row.extend(self.taps.iter().map(|tap| {
-            let index = ((tap.texel - first) as usize).min(last);
-            // A texel with no weight must not spread its NaN or infinity.
-            mix(
-                self.decoded[index],
-                self.decoded[(index + usize::from(tap.fraction > 0.0)).min(last)],
-                tap.fraction,
-            )
-        }));
+        self.reader.read_row(self.level, [self.first, y], self.layer, &mut self.decoded);
+        row.resize(self.taps.len(), [0.0; 4]);
+        let decoded = &self.decoded[..];
+        for (out, &([left, right], fraction)) in row.iter_mut().zip(&self.taps) {
+            *out = mix(decoded[left as usize], decoded[right as usize], fraction);
+        }
     }
 
-    /// The colours of one row of pixels.
-    fn colors(&mut self, tap: Tap) -> impl Iterator<Item = Texel> {
+    /// Gives `put` each value of one row of pixels, with its place in `colors`.
+    #[inline(always)]
+    fn blend(&mut self, tap: Tap, colors: &mut [Texel], put: impl Fn(&mut f32, f32)) {
         let numbers = [tap.texel, tap.last()];
-        numbers.into_iter().for_each(|y| self.prepare(y));
-        let [upper, lower] = numbers.map(|y| &self.filtered[y as usize % 2].1);
-        upper.iter().zip(lower).map(move |(&upper, &lower)| mix(upper, lower, tap.fraction))
+        for y in numbers {
+            self.prepare(y);
+        }
+        let [upper, lower] = numbers.map(|y| self.filtered[y as usize % 2].1.as_flattened());
+        for ((out, upper), lower) in colors.as_flattened_mut().iter_mut().zip(upper).zip(lower) {
+            put(out, upper * (1.0 - tap.fraction) + lower * tap.fraction);
+        }
     }
 }
 
@@ -89,7 +93,7 @@ impl<'a> Drawing<'a> {
     /// Returns `None` for a volume or a UDIM set, which must be drawn by samples.
     pub fn new(view: &'a View, texture: &'a Texture, raster: &'a Raster) -> Option<Self> {
         let origin = raster.first.origin.filter(|_| texture.missing.is_none())?;
-        let crate::texture::Detail::Level(level) = raster.first.detail else { return None };
+        let Detail::Level(level) = raster.first.detail else { return None };
         let (level, blend) = texture.levels_for(level);
         let mut drawing = Self { view, texture, raster, origin, level, blend, runs: Vec::new() };
         drawing.runs = drawing.cut(0, usize::MAX);
@@ -173,11 +177,16 @@ impl<'a> Drawing<'a> {
         {
             reader.read_row(level, corner, layer, &mut [[0.0; 4]]);
         }
+        let relative = |pixel| {
+            let tap = self.tap(0, level, pixel);
+            ([tap.texel, tap.last()].map(|texel| (texel - across[0]) as u32), tap.fraction)
+        };
         (!reader.has_missed).then(|| Rows {
             reader,
             level,
             layer,
-            taps: columns.clone().map(|pixel| self.tap(0, level, pixel)).collect(),
+            first: across[0],
+            taps: columns.clone().map(relative).collect(),
             decoded: vec![[0.0; 4]; (across[1] - across[0] + 1) as usize],
             filtered: Default::default(),
         })
@@ -186,40 +195,45 @@ impl<'a> Drawing<'a> {
     fn draw_patch(&self, patch: Patch, pixels: &mut [[u8; 4]]) -> bool {
         let coarse = (self.blend > 0.0).then(|| self.rows(self.level + 1, Why::Asked, patch));
         match (self.rows(self.level, Why::Asked, patch), coarse) {
-            (Some(rows), None) => self.draw_one_level(rows, patch, pixels),
-            (Some(mut fine), Some(Some(mut coarse))) => {
-                for (y, line) in self.lines(patch, pixels) {
-                    let [above, below] = [0, 1].map(|up| self.tap(1, self.level + up, y));
-                    let colors = fine.colors(above).zip(coarse.colors(below));
-                    self.raster
-                        .encode(colors.map(|(fine, coarse)| mix(fine, coarse, self.blend)), line);
-                }
-            }
-            _ => {
+            (None, _) | (_, Some(None)) => {
                 self.draw_stand_in(patch, pixels);
-                return false;
+                false
+            }
+            (Some(fine), coarse) => {
+                self.draw_levels(fine, coarse.flatten(), patch, pixels);
+                true
             }
         }
-        true
     }
 
-    fn draw_one_level(&self, mut rows: Rows, patch: Patch, pixels: &mut [[u8; 4]]) {
+    /// Draws a patch from one level, or from a blend of two, with the widest vectors that the processor has.
+    fn draw_levels(
+        &self,
+        mut fine: Rows,
+        mut coarse: Option<Rows>,
+        patch: Patch,
+        pixels: &mut [[u8; 4]],
+    ) {
         // Then a texel's bytes are its pixel's.
-        let shows_as_stored = self.texture.format == Format::RGBA8_SRGB
+        let is_copy = coarse.is_none()
+            && self.texture.format == Format::RGBA8_SRGB
             && matches!(self.raster.alpha, Alpha::Opaque | Alpha::Data)
-            && self.raster.gain == 1.0;
-        let first = rows.taps[0].texel;
-        let is_one_to_one =
-            (first..).zip(&rows.taps).all(|(x, tap)| (tap.texel, tap.last()) == (x, x));
-        for (y, line) in self.lines(patch, pixels) {
-            let tap = self.tap(1, rows.level, y);
-            let can_copy = shows_as_stored && is_one_to_one && tap.fraction == 0.0;
-            if !(can_copy
-                && rows.reader.copy_opaque(rows.level, [first, tap.texel], rows.layer, line))
-            {
-                self.raster.encode(rows.colors(tap), line);
+            && self.raster.gain == 1.0
+            && (0..).zip(&fine.taps).all(|(x, tap)| tap.0 == [x, x]);
+        let (mut colors, weight) = (vec![[0.0; 4]; fine.taps.len()], self.blend);
+        dispatch!(Level::new(), _simd => for (y, line) in self.lines(patch, pixels) {
+            let tap = self.tap(1, fine.level, y);
+            let start = [fine.first, tap.texel];
+            if is_copy && tap.fraction == 0.0 && fine.reader.copy_opaque(fine.level, start, fine.layer, line) {
+                continue;
             }
-        }
+            fine.blend(tap, &mut colors, |out, value| *out = value);
+            if let Some(coarse) = &mut coarse {
+                let tap = self.tap(1, coarse.level, y);
+                coarse.blend(tap, &mut colors, |out, value| *out = *out * (1.0 - weight) + value * weight);
+            }
+            self.raster.encode(&mut colors, line);
+        });
     }
 
     /// Draws a patch from the finest level that has all of it.
@@ -227,23 +241,20 @@ impl<'a> Drawing<'a> {
         let layout = &self.texture.layout;
         for level in self.level..layout.desc.levels() {
             if let Some(rows) = self.rows(level, Why::for_level(level, self.last_level()), patch) {
-                return self.draw_one_level(rows, patch, pixels);
+                return self.draw_levels(rows, None, patch, pixels);
             } else if layout.in_tail(level) {
                 break;
             }
         }
-        let tail = layout.tile_at(
-            self.texture.id.slot(),
-            crate::texture::Tile::TAIL,
-            [0, 0, self.raster.first.layer],
-        );
+        let tail =
+            layout.tile_at(self.texture.id.slot(), Tile::TAIL, [0, 0, self.raster.first.layer]);
         let is_patched = self.view.patched_tail(tail).is_some();
         for (y, line) in self.lines(patch, pixels) {
             let color = |x| match is_patched {
                 true => self.texture.sample(self.view, &self.raster.lookup(x, y)).color,
                 false => self.texture.sampler.fallback,
             };
-            self.raster.encode(columns.clone().map(color), line);
+            self.raster.encode(&mut columns.clone().map(color).collect::<Vec<_>>(), line);
         }
     }
 }

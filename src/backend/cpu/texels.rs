@@ -73,14 +73,35 @@ fn get<C: Channel, const N: usize>(linear: &Table, page: &Words, index: usize) -
     let first = index * N * C::BYTES;
     let low = page[first / 8].load(Relaxed) >> (first % 8 * 8);
     let high = if N * C::BYTES > 8 { page[first / 8 + 1].load(Relaxed) } else { 0 };
-    let bits = u128::from(high) << 64 | u128::from(low);
+    decode::<C, N>(linear, u128::from(high) << 64 | u128::from(low))
+}
+
+#[inline(always)]
+fn decode<C: Channel, const N: usize>(linear: &Table, bits: u128) -> Texel {
     let channel =
         |c: usize| C::decode(linear, (bits >> (8 * C::BYTES * c)) as u32, c > 0 && c == N - 1);
     [channel(0), channel(1 % N), channel(2 % N), channel(3 % N)]
 }
 
+/// Texels that are smaller than a word are taken from each word together.
 fn run<C: Channel, const N: usize>(linear: &Table, page: &Words, first: usize, out: &mut [Texel]) {
-    (first..).zip(out).for_each(|(index, out)| *out = get::<C, N>(linear, page, index));
+    let per_word = 8 / (N * C::BYTES).min(8);
+    let head = if N * C::BYTES > 8 {
+        out.len()
+    } else {
+        (first.next_multiple_of(per_word) - first).min(out.len())
+    };
+    let tail = out.len() - (out.len() - head) % per_word;
+    for index in (0..head).chain(tail..out.len()) {
+        out[index] = get::<C, N>(linear, page, first + index);
+    }
+    let words = page.get((first + head) / per_word..).unwrap_or_default();
+    for (word, texels) in words.iter().zip(out[head..tail].chunks_exact_mut(per_word)) {
+        let word = word.load(Relaxed);
+        for (nth, texel) in texels.iter_mut().enumerate() {
+            *texel = decode::<C, N>(linear, (word >> (8 * N * C::BYTES * nth)).into());
+        }
+    }
 }
 
 /// Copies consecutive texels of four bytes, and sets their alpha.
