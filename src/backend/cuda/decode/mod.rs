@@ -80,7 +80,7 @@ impl Decoder {
             let [jpeg] = Kernel::load(context, JPEG_PTX, [c"decode_jpeg"])?;
             Ok([lossless, jpeg])
         };
-        let multiprocessors = context.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as u32;
+        let multiprocessors = context.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
         Ok(Self {
             kernels: is_wanted.then(load).transpose()?,
             launches: Default::default(),

@@ -14,12 +14,14 @@ use crate::{
     TextureDesc, TileCoding, TileSource,
 };
 
+type Open = dyn Fn(Vec<u8>) -> Result<Arc<dyn TileSource>>;
+
 pub(super) struct Case {
     pub name: String,
     pub bytes: Vec<u8>,
     /// Where in those the first tile starts, give or take.
     pub first_stored: usize,
-    pub open: Box<dyn Fn(Vec<u8>) -> Result<Arc<dyn TileSource>>>,
+    pub open: Box<Open>,
 }
 
 /// Bytes of which some stretches are flat, some smooth, some repeats and some noise.
@@ -224,8 +226,8 @@ pub(super) fn exr(rng: &mut Rng, longest: u32) -> Case {
             [rng.usize(..3)],
         line_order: LineOrder::Increasing,
     };
-    let mut attributes = LayerAttributes::default();
-    attributes.layer_position = Vec2(rng.i32(-9..9), rng.i32(-9..9));
+    let layer_position = Vec2(rng.i32(-9..9), rng.i32(-9..9));
+    let attributes = LayerAttributes { layer_position, ..LayerAttributes::default() };
     let mut file = std::io::Cursor::new(Vec::new());
     Image::from_layer(Layer::new(size, attributes, encoding, channels))
         .write()
