@@ -116,6 +116,8 @@ fn zlib(bytes: &[u8], level: u32) -> Vec<u8> {
 
 /// RGB, deflated with the integer predictor.
 fn write_tiff(source: &dyn TileSource, file: &mut impl Write) -> Result<()> {
+    const SHORT: u32 = 3;
+    const LONG: u32 = 4;
     let encode = |tile: Region, texels: &[[u8; 4]]| {
         let mut padded = [[[0_u8; 3]; SMALL as usize]; SMALL as usize];
         for (row, texels) in padded.iter_mut().zip(texels.chunks(tile.width as usize)) {
@@ -132,6 +134,7 @@ fn write_tiff(source: &dyn TileSource, file: &mut impl Write) -> Result<()> {
     for level in 0..desc.levels() {
         let (extent, tiles) = (desc.level_extent(level), small_tiles(source, level, encode));
         let mut append = |more: &[u8]| {
+            bytes.resize(bytes.len().next_multiple_of(2), 0);
             bytes.extend(more);
             (bytes.len() - more.len()) as u32
         };
@@ -141,7 +144,7 @@ fn write_tiff(source: &dyn TileSource, file: &mut impl Write) -> Result<()> {
             (254, &[level.min(1)]),
             (256, &[extent.width]),
             (257, &[extent.height]),
-            (258, &[8; 3]),
+            (258, &[8 | 8 << 16, 8]),
             (259, &[8]),
             (262, &[2]),
             (277, &[3]),
@@ -154,8 +157,12 @@ fn write_tiff(source: &dyn TileSource, file: &mut impl Write) -> Result<()> {
         let entries = tags.map(|(tag, values)| {
             let value =
                 if let [only] = values { *only } else { append(bytemuck::cast_slice(values)) };
-            // Every value has the type LONG.
-            [u32::from(tag) | 4 << 16, values.len() as u32, value]
+            let (kind, count) = match tag {
+                258 => (SHORT, 3),
+                259 | 262 | 277 | 317 => (SHORT, 1),
+                _ => (LONG, values.len() as u32),
+            };
+            [u32::from(tag) | kind << 16, count, value]
         });
         let directory = append(&12_u16.to_le_bytes());
         append(bytemuck::bytes_of(&entries));
