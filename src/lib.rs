@@ -40,23 +40,26 @@ mod error;
 mod loader;
 mod open;
 mod parallel;
+mod region;
 mod residency;
 mod source;
 mod streamer;
 mod texture;
 
-pub use backend::{AnyBackend, Backend, Cpu, Cuda};
+pub use backend::{AnyBackend, Backend, Cpu, Cuda, DeviceReader};
 pub use bake::{BakeOptions, Compression, bake};
 pub use codec::{JpegColor, Predictor, TileCoding};
 pub use cudarc;
 pub use error::{Error, Result};
 pub use open::{UdimMember, is_udim, open, open_udim};
+pub use region::{Crop, PixelType, ReaderOptions, RegionReader};
 pub use residency::Counts;
 #[cfg(feature = "remote")]
 pub use source::Remote;
 pub use source::{
-    ByteSource, InMemory, Metadata, OpenOptions, PixelSize, Prefetched, Procedural, SourceInfo,
-    StoredLevel, TileSource, Window, terrain,
+    Axis, AxisKind, Bands, ByteSource, Georeference, InMemory, Metadata, OpenOptions, Picture,
+    PixelSize, Prefetched, Procedural, Role, SampleType, SourceInfo, StoredLevel, TileSource,
+    Window, terrain,
 };
 pub use streamer::{
     AnyFrame, Config, Frame, FrameReport, Pinned, Stats, Streamer, Summary, TextureStats, Ticket,

@@ -15,6 +15,7 @@ import unittest
 from pathlib import Path
 
 import numpy as np
+import tifffile
 
 MIPTAIL = os.path.abspath(sys.argv[1])
 BACKEND = sys.argv[2] if sys.argv[2:] else "cpu"
@@ -164,6 +165,26 @@ class View(unittest.TestCase):
         if SHOTS:
             time.sleep(1)
             write_ppm(SHOTS / f"view-{BACKEND}.ppm", self.screen())
+
+    def test_it_steps_through_planes_in_a_range_and_tells_the_value_under_the_pointer(self):
+        ramp = np.tile(np.arange(WIDTH, dtype=np.uint16), (HEIGHT, 1))
+        stack = np.array(
+            [[ramp + 100 * depth + 900 * dye for dye in (0, 1)] for depth in (0, 1, 2)]
+        )
+        tifffile.imwrite(self.folder / "a.tif", stack, imagej=True, metadata={"axes": "ZCYX"})
+        self.open(self.folder / "a.tif")
+        for keys, layer, planes, black, value in [
+            ("", 0, "depth 0, channel 0", 0, 600),
+            ("key z key z key z key Z", 2, "depth 1, channel 0", 0, 700),
+            ("key c", 3, "depth 1, channel 1", 1000, 1600),
+        ]:
+            self.settle(
+                f"mousemove 600 300 {keys}",
+                f"({value} at 600,300): 100%, layer {layer} of 0 to 5 ({planes}), range {black} to {black + 1199}",
+                lambda screen, grey=(value - black) * 255 / 1199: (
+                    abs(screen[300, 600, 0] - grey) <= 1
+                ),
+            )
 
     def test_without_a_display_it_points_to_extract(self):
         done = subprocess.run(

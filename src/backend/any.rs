@@ -39,8 +39,7 @@ enum Choice {
 }
 
 impl AnyBackend {
-    /// `atlas` if there is a GPU that can run it, and otherwise `cpu`. Since `atlas` holds no volumes, a
-    /// host that has those should name its backend.
+    /// `atlas` if there is a GPU that can run it, and otherwise `cpu`.
     pub fn auto() -> Self {
         "atlas".parse().unwrap_or_else(|error| Self { why_not_gpu: Some(error), ..Cpu.into() })
     }

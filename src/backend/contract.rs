@@ -79,7 +79,6 @@ pub(crate) struct Capabilities {
     pub name: &'static str,
     /// It samples compressed blocks as they are. Otherwise workers decode them first.
     pub holds_blocks: bool,
-    pub holds_volumes: bool,
     /// It takes [`Payload::Encoded`], given [scratch memory](Store::set_scratch).
     pub decodes: bool,
     /// Fills and frames end without a call of [`Setup::wake`], so the engine must poll for them.

@@ -16,5 +16,5 @@ pub(crate) use contract::{
 };
 use contract::{downcast, refuse};
 pub use cpu::Cpu;
-pub use cuda::Cuda;
+pub use cuda::{Cuda, DeviceReader};
 pub(crate) use table::{Cell, Record, Table, TableSize, Update};

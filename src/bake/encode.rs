@@ -2,49 +2,66 @@
 
 use jpeg_encoder::ColorType;
 
-use super::writer::Value;
-use super::{Compression, TILE, jpeg};
+use super::plan::PageSamples;
+use super::writer::{Tag, Value};
+use super::{BakeOptions, Compression, TILE, jpeg};
 use crate::codec::predictor::{self, Samples};
-use crate::error::require;
+use crate::codec::premultiplied;
 use crate::source::formats::tiff::tags::{
-    self, compression, extra_sample, photometric, sample_format,
+    self, compression, extra_sample, photometric, sample_format, subfile,
 };
-use crate::texture::{Alpha, Channels, Encoding, Extent, TextureDesc};
-use crate::{Error, Metadata, PixelSize, Result};
+use crate::source::{Bands, SampleType, Storage, keep_leading};
+use crate::texture::{Alpha, Extent};
+use crate::{Error, Result};
 
 /// From this quality up, JPEG keeps colour at full resolution.
 const FULL_CHROMA_QUALITY: u8 = 90;
 
 pub(super) struct Encoder {
-    desc: TextureDesc,
+    page: PageSamples,
+    /// The size of a texel as it is given, of which the leading samples are written.
+    texel_bytes: usize,
     compression: Compression,
+    is_quick: bool,
     samples: Samples,
     predictor: u64,
 }
 
 impl Encoder {
-    pub fn new(desc: TextureDesc, compression: Compression) -> Result<Self> {
-        let (format, encoding) = (desc.format, desc.format.encoding());
-        let is_rgb = format.channels() == Channels::Rgba && desc.alpha == Alpha::Opaque;
-        let per_texel = if is_rgb { 3 } else { format.channels().count() };
-        if let Compression::Jpeg(quality) = compression {
-            require!((1..=100).contains(&quality), "JPEG quality is 1 to 100, not {quality}");
-            require!(
-                encoding.bytes() == 1 && per_texel % 2 == 1,
-                "JPEG holds only 8-bit grey or colour without alpha, not {format}: use deflate or zstd"
-            );
-        }
-        let predictor = match (compression, encoding) {
-            (Compression::None | Compression::Jpeg(_), _) => predictor::NONE,
-            (_, Encoding::F16 | Encoding::F32) => predictor::FLOAT,
+    pub fn new(page: PageSamples, storage: Storage, options: &BakeOptions) -> Self {
+        let Bands { count, sample_type, .. } = page.bands;
+        let predictor = match options.compression {
+            Compression::None | Compression::Jpeg(_) => predictor::NONE,
+            // Differences of indices are no smaller than they are, and older readers have none of 64 bits.
+            _ if page.photometric == photometric::PALETTE
+                || matches!(sample_type, SampleType::U64 | SampleType::I64) =>
+            {
+                predictor::NONE
+            }
+            _ if sample_type.is_float() => predictor::FLOAT,
             _ => predictor::INTEGER,
         };
-        Ok(Self {
-            desc,
-            compression,
-            samples: Samples { per_texel, bytes: encoding.bytes() },
+        let samples = Samples { per_texel: count as usize, bytes: sample_type.bytes() };
+        Self {
+            page,
+            texel_bytes: storage.unit_bytes(),
+            compression: options.compression,
+            is_quick: options.is_single_level,
+            samples,
             predictor,
-        })
+        }
+    }
+
+    pub fn for_mask(storage: Storage) -> Self {
+        let bands = Bands::new(1, SampleType::U8);
+        let page = PageSamples {
+            bands,
+            photometric: photometric::MASK,
+            colors: 1,
+            alpha: None,
+            undoes_remultiplication: false,
+        };
+        Self::new(page, storage, &BakeOptions::new())
     }
 
     pub fn encode(&self, extent: Extent, texels: &[u8]) -> Result<Vec<u8>> {
@@ -52,18 +69,24 @@ impl Encoder {
             return jpeg::encode_color(extent, texels, quality, step == 2);
         }
         let mut tile = self.pad(extent, texels);
+        if self.page.undoes_remultiplication {
+            premultiplied::to_encoded(self.samples.per_texel, &mut tile);
+        }
         let row_bytes = tile.len() / TILE.height as usize;
         tile.chunks_mut(row_bytes).for_each(|row| self.samples.predict(self.predictor, row));
         match self.compression {
             Compression::None => Ok(tile),
             Compression::Deflate => {
-                let mut compressor = libdeflater::Compressor::new(Default::default());
+                let level =
+                    if self.is_quick { libdeflater::CompressionLvl::new(1).ok() } else { None };
+                let mut compressor = libdeflater::Compressor::new(level.unwrap_or_default());
                 let mut out = vec![0; compressor.zlib_compress_bound(tile.len())];
                 let len = compressor.zlib_compress(&tile, &mut out).map_err(Error::other)?;
                 Ok(out[..len].to_vec())
             }
             Compression::Zstd => {
-                let mut compressor = zstd::bulk::Compressor::new(6)?;
+                let mut compressor =
+                    zstd::bulk::Compressor::new(if self.is_quick { 1 } else { 6 })?;
                 // Otherwise a damaged tile could decode to wrong texels unnoticed.
                 compressor.include_checksum(true)?;
                 Ok(compressor.compress(&tile)?)
@@ -81,17 +104,14 @@ impl Encoder {
 
     /// A whole tile of stored samples. Repeating the edge keeps JPEG from ringing there.
     fn pad(&self, extent: Extent, texels: &[u8]) -> Vec<u8> {
-        let (size, stored) =
-            (self.desc.format.unit_bytes(), self.samples.per_texel * self.samples.bytes);
-        let row_bytes = TILE.width as usize * stored;
-        let mut tile = Vec::with_capacity(TILE.height as usize * row_bytes);
-        for row in texels.chunks(extent.width as usize * size) {
-            match stored {
-                _ if stored == size => tile.extend_from_slice(row),
-                3 => tile.extend(row.as_chunks().0.iter().flat_map(|&[r, g, b, _]| [r, g, b])),
-                _ => row.chunks(size).for_each(|texel| tile.extend_from_slice(&texel[..stored])),
-            }
-            (extent.width..TILE.width).for_each(|_| tile.extend_from_within(tile.len() - stored..));
+        let stored = self.page.bands.texel_bytes();
+        let (row_bytes, len) = (TILE.width as usize * stored, extent.width as usize * stored);
+        let mut tile = vec![0; extent.height as usize * row_bytes];
+        for (row, out) in
+            texels.chunks(extent.width as usize * self.texel_bytes).zip(tile.chunks_mut(row_bytes))
+        {
+            keep_leading(row, self.texel_bytes, stored, &mut out[..len]);
+            (len..row_bytes).step_by(stored).for_each(|at| out.copy_within(len - stored..len, at));
         }
         (extent.height..TILE.height)
             .for_each(|_| tile.extend_from_within(tile.len() - row_bytes..));
@@ -104,8 +124,8 @@ impl Encoder {
         (self.samples.per_texel == 3).then_some(if quality < FULL_CHROMA_QUALITY { 2 } else { 1 })
     }
 
-    pub fn tags(&self, level: u32) -> Vec<(u16, Value)> {
-        let (extent, encoding) = (self.desc.level_extent(level), self.desc.format.encoding());
+    /// The tags that say how the samples of a level are stored.
+    pub fn tags(&self, level: usize, extent: Extent) -> Vec<Tag> {
         let Samples { per_texel, bytes } = self.samples;
         let short = |value| Value::Shorts(vec![value]);
         let long = |value: u32| Value::Longs(vec![value.into()]);
@@ -115,15 +135,17 @@ impl Encoder {
             Compression::Zstd => compression::ZSTD,
             Compression::Jpeg(_) => compression::JPEG,
         };
-        let photometric = match self.chroma_step() {
-            Some(_) => photometric::YCBCR,
-            None if per_texel > 2 => photometric::RGB,
-            None => photometric::GREY,
+        let photometric =
+            if self.chroma_step().is_some() { photometric::YCBCR } else { self.page.photometric };
+        let kind = match self.page.bands.sample_type {
+            kind if kind.is_float() => sample_format::FLOAT,
+            kind if kind.is_signed() => sample_format::SIGNED,
+            _ => sample_format::UNSIGNED,
         };
-        let is_float = matches!(encoding, Encoding::F16 | Encoding::F32);
-        let kind = if is_float { sample_format::FLOAT } else { sample_format::UNSIGNED };
+        let flags = u64::from(level > 0) * subfile::REDUCED
+            + u64::from(photometric == photometric::MASK) * subfile::MASK;
         let mut all = vec![
-            (tags::SUBFILE_TYPE, long(u32::from(level > 0))),
+            (tags::SUBFILE_TYPE, long(flags as u32)),
             (tags::WIDTH, long(extent.width)),
             (tags::HEIGHT, long(extent.height)),
             (tags::BITS_PER_SAMPLE, Value::Shorts(vec![8 * bytes as u64; per_texel])),
@@ -131,48 +153,27 @@ impl Encoder {
             (tags::PHOTOMETRIC, short(photometric)),
             (tags::SAMPLES_PER_PIXEL, short(per_texel as u64)),
             (tags::PLANAR, short(1)),
-            (tags::SOFTWARE, Value::Text("miptail")),
             (tags::TILE_WIDTH, long(TILE.width)),
             (tags::TILE_HEIGHT, long(TILE.height)),
             (tags::SAMPLE_FORMAT, Value::Shorts(vec![kind; per_texel])),
         ];
-        if self.desc.format.channels() == Channels::Rg {
-            all.push((tags::DESCRIPTION, Value::Text(tags::RG_NOTE)));
-        } else if encoding == Encoding::Unorm8 {
-            all.push((tags::DESCRIPTION, Value::Text(tags::LINEAR_NOTE)));
-        }
         if self.predictor != predictor::NONE {
             all.push((tags::PREDICTOR, short(self.predictor)));
         }
-        if per_texel % 2 == 0 {
-            let meaning = match (self.desc.format.channels(), self.desc.alpha) {
-                (Channels::Rg, _) | (_, Alpha::Data) => extra_sample::DATA,
-                (_, Alpha::Premultiplied) => extra_sample::PREMULTIPLIED,
-                _ => extra_sample::STRAIGHT,
+        if per_texel > self.page.colors {
+            let meaning = |band| match self.page.alpha.filter(|alpha| alpha.0 == band) {
+                Some((_, Alpha::Premultiplied)) => extra_sample::PREMULTIPLIED,
+                Some((_, Alpha::Straight)) => extra_sample::STRAIGHT,
+                _ => extra_sample::DATA,
             };
-            all.push((tags::EXTRA_SAMPLES, short(meaning)));
+            all.push((
+                tags::EXTRA_SAMPLES,
+                Value::Shorts((self.page.colors..per_texel).map(meaning).collect()),
+            ));
         }
         all.extend(
             self.chroma_step().map(|step| (tags::YCBCR_SUBSAMPLING, Value::Shorts(vec![step; 2]))),
         );
         all
     }
-}
-
-/// The tags that carry on what the source's file said.
-pub(super) fn inherited_tags(metadata: &Metadata) -> Vec<(u16, Value)> {
-    let profile = metadata.icc_profile.clone().filter(|profile| profile.len() <= 64 << 20);
-    let mut all = Vec::from_iter(profile.map(|profile| (tags::ICC_PROFILE, Value::Bytes(profile))));
-    if let Some(PixelSize::Metres(size)) = metadata.pixel_size {
-        let [x, y] = size.map(|metres| {
-            let under = (1e9 * metres / 0.01).clamp(1.0, 1e9).round();
-            Value::Fraction([(under * 0.01 / metres).round() as u32, under as u32])
-        });
-        all.extend([
-            (tags::X_RESOLUTION, x),
-            (tags::Y_RESOLUTION, y),
-            (tags::RESOLUTION_UNIT, Value::Shorts(vec![3])),
-        ]);
-    }
-    all
 }

@@ -2,8 +2,8 @@
 
 use super::TILE;
 use crate::Result;
-use crate::source::{Pyramid, zeroed};
-use crate::texture::{Extent, Region, TextureDesc};
+use crate::source::{Pyramid, Storage, zeroed};
+use crate::texture::{Extent, Region};
 
 /// A part of a band that is read on its own has at least this many rows.
 const PART_ROWS: u32 = 16;
@@ -12,7 +12,8 @@ const PART_ROWS: u32 = 16;
 pub(super) type Rows<'a> = Option<(Region, &'a [u8])>;
 
 pub(super) struct Feed {
-    desc: TextureDesc,
+    extent: Extent,
+    storage: Storage,
     /// The rows that one thread reads, or `None` if each tile reads its own part of the source.
     step: Option<u32>,
     /// How many bands have been read.
@@ -22,9 +23,9 @@ pub(super) struct Feed {
 }
 
 impl Feed {
-    pub fn new(pyramid: &mut Pyramid) -> Self {
-        let (desc, is_in_order) = (pyramid.desc(), pyramid.will_read_in_order());
-        let strip = pyramid.unit(0).filter(|unit| unit.width >= desc.extent.width);
+    pub fn new(pyramid: &Pyramid, is_in_order: bool) -> Self {
+        let extent = Extent { depth: 1, ..pyramid.desc().extent };
+        let strip = pyramid.unit(0).filter(|unit| unit.width >= extent.width);
         let step = strip.map(|strip| {
             if is_in_order {
                 TILE.height
@@ -32,7 +33,7 @@ impl Feed {
                 strip.height.clamp(PART_ROWS, TILE.height).next_power_of_two()
             }
         });
-        Self { desc, step, count: 0, buffers: Default::default() }
+        Self { extent, storage: pyramid.storage(), step, count: 0, buffers: Default::default() }
     }
 
     /// Whether a row of tiles of level 0 can be made in the next turn.
@@ -41,11 +42,7 @@ impl Feed {
     }
 
     fn band(&self, index: u32) -> Region {
-        Region::of_tile(
-            [0, index, 0],
-            Extent { width: self.desc.extent.width, ..TILE },
-            self.desc.extent,
-        )
+        Region::of_tile([0, index, 0], Extent { width: self.extent.width, ..TILE }, self.extent)
     }
 
     /// The tasks that read the next band, and the last one.
@@ -54,16 +51,16 @@ impl Feed {
         task: impl Fn(Region, &'a mut [u8]) -> T,
     ) -> Result<(Vec<T>, Rows<'a>)> {
         let Some(step) = self.step else { return Ok((Vec::new(), None)) };
-        let (last, next, format) =
-            (self.band(self.count.saturating_sub(1)), self.band(self.count), self.desc.format);
+        let (last, next, storage) =
+            (self.band(self.count.saturating_sub(1)), self.band(self.count), self.storage);
         self.count += 1;
         self.buffers.reverse();
-        let ([held, room], bytes) = (&mut self.buffers, format.bytes_for(next.extent()));
+        let ([held, room], bytes) = (&mut self.buffers, storage.bytes_for(next.extent()));
         if room.len() as u64 != bytes {
             *room = zeroed(bytes)?;
         }
         let parts = room
-            .chunks_mut(format.bytes_for(Extent::new(next.width, step)) as usize)
+            .chunks_mut(storage.bytes_for(Extent::new(next.width, step)) as usize)
             .zip((next.y..).step_by(step as usize));
         let tasks = parts
             .map(|(texels, y)| task(Region { y, height: step, ..next }.intersect(next), texels));

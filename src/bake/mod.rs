@@ -1,23 +1,28 @@
 //! Turns any source into a tiled pyramidal TIFF, a few rows of tiles at a time.
 
+mod coverage;
+mod description;
 mod encode;
 mod feed;
 mod jpeg;
+mod levels;
+mod plan;
 mod writer;
 
-use std::collections::VecDeque;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use encode::Encoder;
-use feed::Feed;
-use writer::Writer;
+use levels::Sheet;
+use plan::Plan;
+pub(crate) use plan::needs_bands;
+use writer::{Page, Writer};
 
-use crate::error::require;
-use crate::source::resample::{Patch, resample};
-use crate::source::{Pyramid, SourceId, TileCache, decompressed, zeroed};
-use crate::texture::{Extent, Hints, Policy, Region, Shape, TextureDesc, blit};
-use crate::{Result, TileSource, parallel};
+use crate::parallel::Helpers;
+use crate::source::{Pyramid, Storage, TileCache, decompressed};
+use crate::texture::Extent;
+use crate::{Error, Result, TileSource};
 
 const TILE: Extent = Extent::new(256, 256);
 const CACHE_BYTES: u64 = 48 << 20;
@@ -37,11 +42,18 @@ pub enum Compression {
     Jpeg(u8),
 }
 
+type Notes<'a> = Box<dyn FnMut(&str) + 'a>;
+
 /// The settings of a bake.
 #[derive(Default)]
 pub struct BakeOptions<'a> {
     compression: Compression,
     progress: Option<Box<dyn FnMut(u64, u64) + 'a>>,
+    notes: Option<Notes<'a>>,
+    cancelled: Option<&'a AtomicBool>,
+    threads: Option<usize>,
+    is_single_level: bool,
+    is_native: bool,
     /// A file that is there by the end stays, and this bake is thrown away.
     pub(crate) yields: bool,
 }
@@ -69,140 +81,110 @@ impl<'a> BakeOptions<'a> {
     pub fn progress(self, report: impl FnMut(u64, u64) + 'a) -> Self {
         Self { progress: Some(Box::new(report)), ..self }
     }
+
+    /// Calls `report`, before the work starts, with a sentence on each thing in the source that the file will lack.
+    pub fn notes(self, report: impl FnMut(&str) + 'a) -> Self {
+        Self { notes: Some(Box::new(report)), ..self }
+    }
+
+    /// Has the bake fail soon after `flag` is set, and leave no file behind.
+    pub fn cancelled_by(self, flag: &'a AtomicBool) -> Self {
+        Self { cancelled: Some(flag), ..self }
+    }
+
+    /// How many threads work, the caller's included. Without this there is one for each core.
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads: Some(threads.min(1024)), ..self }
+    }
+
+    /// Writes level 0 alone, and compresses it for speed rather than for size.
+    pub fn single_level(self) -> Self {
+        Self { is_single_level: true, ..self }
+    }
+
+    /// Writes the source's [bands](TileSource::bands) even where they are palette indices or inks, which are
+    /// otherwise converted to RGB.
+    pub fn native(self) -> Self {
+        Self { is_native: true, ..self }
+    }
 }
 
 /// Writes `source` to `path` as a tiled pyramidal TIFF (BigTIFF past 4 GiB), on all cores.
 ///
-/// Every level is made afresh from level 0, in linear light and weighted by straight alpha.
-/// `path` is replaced only by a complete file.
+/// Every level is made afresh from level 0, in linear light and weighted by straight alpha. The file keeps
+/// the source's bands and their type, its nodata, georeference, texel size, ICC profile and wrap modes. Layers,
+/// or the slices of a volume, become the planes of an OME-TIFF. `path` is replaced only by a complete file.
 pub fn bake(
     source: impl TileSource + 'static,
     path: impl AsRef<Path>,
     mut options: BakeOptions,
 ) -> Result<()> {
-    let (source, cache) =
-        (decompressed(Arc::new(source), "to be baked"), TileCache::new(CACHE_BYTES));
-    let mut pyramid =
-        Pyramid::new(source, cache.into(), SourceId::default(), Policy::new(Hints::empty()))?;
-    let desc = TextureDesc { last_level: None, ..pyramid.desc() };
-    require!(desc.shape == Shape::Flat, "only flat textures can be baked, not layers or volumes");
-    let mut feed = Feed::new(&mut pyramid);
-    let encoder = Encoder::new(desc, options.compression)?;
-    let mut writer = Writer::create(path.as_ref(), desc.levels())?;
-    let mut bands: Vec<_> = (0..desc.levels()).map(|level| Band::new(&desc, level)).collect();
-    let total = bands.iter().map(|band| band.grid.texels()).sum();
-    let (mut done, mut helpers) = (0, parallel::Helpers::default());
-    // Each turn, every level that can makes a row of tiles, while the next rows of the source are read.
-    while done < total {
-        let ready = (0..bands.len()).filter(|&level| match level {
-            0 => feed.has(bands[0].next_row),
-            _ => can_advance(&bands, level),
-        });
-        let places =
-            ready.flat_map(|level| (0..bands[level].grid.width).map(move |column| (level, column)));
-        let mut tiles: Vec<_> = places
-            .map(|(level, column)| Made { level, column, texels: Vec::new(), encoded: Vec::new() })
-            .collect();
-        let (mut tasks, rows) = feed.advance(Task::Read)?;
-        tasks.extend(tiles.iter_mut().map(Task::Make));
-        helpers.try_for_each(tasks.into_iter(), |task| match task {
-            Task::Read(region, texels) => pyramid.read_stored(region, texels),
-            Task::Make(Made { level, column, texels, encoded }) => {
-                let band = &bands[*level];
-                let region = band.tile(*column, band.next_row);
-                *texels = zeroed(desc.format.bytes_for(region.extent()))?;
-                match (level.checked_sub(1), rows) {
-                    (Some(finer), _) => {
-                        bands[finer].reduce(&desc, Patch { level: band.extent, region, texels })?
-                    }
-                    (None, Some((from, rows))) => desc.format.blit(from, rows, region, texels),
-                    (None, None) => pyramid.read_stored(region, texels)?,
+    let plan = Plan::new(&source, &options)?;
+    if let Some(report) = &mut options.notes {
+        plan.losses().iter().for_each(|loss| report(loss));
+    }
+    let source = decompressed(Arc::new(source), "to be baked");
+    let storage = plan.storage(&*source);
+    let mut parts =
+        vec![Part::new(source.clone(), storage, Encoder::new(plan.samples, storage, &options))?];
+    if plan.has_mask {
+        let mask: Arc<dyn TileSource> = Arc::new(coverage::Coverage::new(source));
+        let storage = Storage::texels(&*mask);
+        parts.push(Part::new(mask, storage, Encoder::for_mask(storage))?);
+    }
+
+    let mut writer = Writer::create(path.as_ref())?;
+    let (extents, layers) = (plan.extents(), plan.desc.extent.depth);
+    let total = extents.iter().map(|extent| extent.in_tiles(TILE).texels()).sum::<u64>()
+        * u64::from(layers)
+        * parts.len() as u64;
+    let (mut done, mut helpers, mut pages) = (0, Helpers::new(options.threads), Vec::new());
+    let mut advance = |tiles| {
+        done += tiles;
+        options.progress.iter_mut().for_each(|report| report(done, total));
+        match options.cancelled.is_some_and(|flag| flag.load(Relaxed)) {
+            true => Err(Error::file(&path, "it was cancelled, and nothing was written")),
+            false => Ok(()),
+        }
+    };
+    for layer in 0..layers {
+        for (index, Part { pyramid, is_in_order, encoder }) in parts.iter().enumerate() {
+            let sheet =
+                Sheet { pyramid, layer, is_in_order: *is_in_order, encoder, extents: &extents };
+            let levels =
+                sheet.write(&mut writer, &mut helpers, &mut advance)?.into_iter().enumerate();
+            let mut levels = levels.map(|(level, tiles)| {
+                let mut tags = encoder.tags(level, extents[level]);
+                tags.extend(
+                    (index == 0)
+                        .then(|| description::tags(&plan, level, layer))
+                        .into_iter()
+                        .flatten(),
+                );
+                Page { tags, tiles, children: Vec::new() }
+            });
+            // A plane of a stack keeps its levels in sub-directories, as OME-TIFF asks.
+            match levels.next() {
+                Some(first) if layers > 1 => {
+                    pages.push(Page { children: levels.collect(), ..first })
                 }
-                encoder.encode(region.extent(), texels).map(|bytes| *encoded = bytes)
-            }
-        })?;
-        done += tiles.len() as u64;
-        for row in tiles.chunk_by_mut(|a, b| a.level == b.level) {
-            row.iter().try_for_each(|tile| writer.add_tile(tile.level, &tile.encoded))?;
-            let band = &mut bands[row[0].level];
-            band.rows
-                .push_back(row.iter_mut().map(|tile| std::mem::take(&mut tile.texels)).collect());
-            band.next_row += 1;
-        }
-        for level in 1..bands.len() {
-            let (first_needed, finer) =
-                (bands[level].needs(&bands[level - 1]).y, &mut bands[level - 1]);
-            while !finer.rows.is_empty() && finer.first_row() < first_needed {
-                finer.rows.pop_front();
+                first => pages.extend(first.into_iter().chain(levels)),
             }
         }
-        if let Some(report) = &mut options.progress {
-            report(done, total);
-        }
     }
-    writer.yields = options.yields;
-    let metadata = pyramid.source().metadata();
-    writer.finish(|level| {
-        let mut tags = encoder.tags(level);
-        tags.extend((level == 0).then(|| encode::inherited_tags(&metadata)).into_iter().flatten());
-        tags
-    })
+    writer.finish(pages, options.yields)
 }
 
-/// One tile of the output.
-struct Made {
-    level: usize,
-    column: u32,
-    texels: Vec<u8>,
-    encoded: Vec<u8>,
+/// The picture, or its mask.
+struct Part {
+    pyramid: Pyramid,
+    is_in_order: bool,
+    encoder: Encoder,
 }
 
-enum Task<'a> {
-    Read(Region, &'a mut [u8]),
-    Make(&'a mut Made),
-}
-
-fn can_advance(bands: &[Band], level: usize) -> bool {
-    let band = &bands[level];
-    band.next_row < band.grid.height
-        && band.needs(&bands[level - 1]).end()[1] <= bands[level - 1].next_row
-}
-
-/// The latest rows of tiles of one level.
-struct Band {
-    extent: Extent,
-    grid: Extent,
-    rows: VecDeque<Vec<Vec<u8>>>,
-    next_row: u32,
-}
-
-impl Band {
-    fn new(desc: &TextureDesc, level: u32) -> Self {
-        let extent = desc.level_extent(level);
-        Self { extent, grid: extent.in_tiles(TILE), rows: VecDeque::new(), next_row: 0 }
-    }
-
-    fn first_row(&self) -> u32 {
-        self.next_row - self.rows.len() as u32
-    }
-
-    fn tile(&self, column: u32, row: u32) -> Region {
-        Region::of_tile([column, row, 0], TILE, self.extent)
-    }
-
-    /// The tiles of `finer` that the start of this level's next row is made from.
-    fn needs(&self, finer: &Band) -> Region {
-        self.tile(0, self.next_row).rescale(self.extent, finer.extent).in_tiles(TILE)
-    }
-
-    fn reduce(&self, desc: &TextureDesc, coarser: Patch<&mut [u8]>) -> Result<()> {
-        let region = coarser.region.rescale(coarser.level, self.extent);
-        let mut texels = zeroed(desc.format.bytes_for(region.extent()))?;
-        for [column, row, _] in region.in_tiles(TILE).positions() {
-            let tile = &self.rows[(row - self.first_row()) as usize][column as usize];
-            blit(desc.format.unit_bytes(), self.tile(column, row), tile, region, &mut texels);
-        }
-        resample(desc, Patch { level: self.extent, region, texels: &texels }, coarser);
-        Ok(())
+impl Part {
+    fn new(source: Arc<dyn TileSource>, storage: Storage, encoder: Encoder) -> Result<Self> {
+        let mut pyramid = Pyramid::holding(storage, source, TileCache::new(CACHE_BYTES).into())?;
+        Ok(Self { is_in_order: pyramid.will_read_in_order(), pyramid, encoder })
     }
 }

@@ -14,24 +14,52 @@ use crate::{Error, Result};
 const HEADER_BYTES: usize = 16;
 
 pub(super) enum Value {
-    Text(&'static str),
+    Text(String),
     Bytes(Vec<u8>),
     /// A numerator and a denominator.
     Fraction([u32; 2]),
+    Doubles(Vec<f64>),
     Shorts(Vec<u64>),
     Longs(Vec<u64>),
     /// As wide as the file's offsets.
     Words(Vec<u64>),
 }
 
+pub(super) type Tag = (u16, Value);
+
+/// Where the tiles of a page are.
+#[derive(Default)]
+pub(super) struct Tiles {
+    offsets: Vec<u64>,
+    lengths: Vec<u64>,
+}
+
+pub(super) struct Page {
+    pub tags: Vec<Tag>,
+    pub tiles: Tiles,
+    /// Its sub-directories.
+    pub children: Vec<Page>,
+}
+
+impl Page {
+    /// At least the size of its directories, with offsets of 4 bytes.
+    fn bytes(&self) -> u64 {
+        let values = self.tags.iter().map(|(_, value)| match value {
+            Value::Text(text) => text.len(),
+            Value::Bytes(bytes) => bytes.len(),
+            Value::Fraction(_) => 8,
+            Value::Doubles(values) => 8 * values.len(),
+            Value::Shorts(values) | Value::Longs(values) | Value::Words(values) => 4 * values.len(),
+        });
+        (1024 + 8 * self.tiles.offsets.len() + values.sum::<usize>()) as u64
+            + self.children.iter().map(Self::bytes).sum::<u64>()
+    }
+}
+
 pub(super) struct Writer {
     path: PathBuf,
     file: BufWriter<NamedTempFile>,
     position: u64,
-    /// As in `BakeOptions`.
-    pub yields: bool,
-    /// The offsets and the lengths of each level's tiles.
-    tiles: Vec<(Vec<u64>, Vec<u64>)>,
 }
 
 fn put(bytes: &mut Vec<u8>, value: u64, size: usize) {
@@ -39,7 +67,7 @@ fn put(bytes: &mut Vec<u8>, value: u64, size: usize) {
 }
 
 impl Writer {
-    pub fn create(path: &Path, levels: u32) -> Result<Self> {
+    pub fn create(path: &Path) -> Result<Self> {
         // Renaming over a device or a pipe would replace it, rather than write to it.
         if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
             return Err(Error::file(path, "not a regular file"));
@@ -50,14 +78,8 @@ impl Writer {
             .prefix(".miptail-")
             .make_in(folder, |path| std::fs::File::create_new(path))
             .map_err(|error| Error::io(path, error))?;
-        let tiles = vec![Default::default(); levels as usize];
-        let mut writer = Self {
-            path: path.into(),
-            file: BufWriter::new(file),
-            position: 0,
-            yields: false,
-            tiles,
-        };
+        let mut writer =
+            Self { path: path.into(), file: BufWriter::with_capacity(1 << 20, file), position: 0 };
         writer.write(&[0; HEADER_BYTES])?;
         Ok(writer)
     }
@@ -72,39 +94,46 @@ impl Writer {
         Ok(start)
     }
 
-    /// Each level's tiles must come in order.
-    pub fn add_tile(&mut self, level: usize, data: &[u8]) -> Result<()> {
-        let offset = self.write(data)?;
-        self.tiles[level].0.push(offset);
-        self.tiles[level].1.push(data.len() as u64);
+    /// A page's tiles must come in order.
+    pub fn add_tile(&mut self, tiles: &mut Tiles, data: &[u8]) -> Result<()> {
+        tiles.offsets.push(self.write(data)?);
+        tiles.lengths.push(data.len() as u64);
         Ok(())
     }
 
-    pub fn finish(self, tags: impl Fn(u32) -> Vec<(u16, Value)>) -> Result<()> {
-        // With room for the largest ICC profile.
-        let tables =
-            self.tiles.iter().fold(64 << 20, |sum, level| sum + 8 * level.0.len() as u64 + 1024);
-        let word = if self.position + tables > u32::MAX.into() { 8 } else { 4 };
-        self.finish_with_word(word, tags)
+    /// If it `yields`, a file that is there by now stays, and this one is thrown away.
+    pub fn finish(self, pages: Vec<Page>, yields: bool) -> Result<()> {
+        let is_big = self.position + pages.iter().map(Page::bytes).sum::<u64>() > u32::MAX.into();
+        self.finish_with_word(if is_big { 8 } else { 4 }, pages, yields)
     }
 
-    fn finish_with_word(
-        mut self,
+    /// Returns where its directory is.
+    fn write_page(
+        &mut self,
         word: usize,
-        tags: impl Fn(u32) -> Vec<(u16, Value)>,
-    ) -> Result<()> {
-        // Last level first, so that each directory knows where the next one is.
-        let mut next = 0;
-        while let Some((offsets, lengths)) = self.tiles.pop() {
-            let mut tags = tags(self.tiles.len() as u32);
-            tags.push((tags::TILE_OFFSETS, Value::Words(offsets)));
-            tags.push((tags::TILE_BYTE_COUNTS, Value::Words(lengths)));
-            tags.sort_by_key(|tag| tag.0);
-            next = self.write_directory(word, tags, next)?;
-        }
+        Page { mut tags, tiles, children }: Page,
+        next: u64,
+    ) -> Result<u64> {
+        let children: Vec<_> = children
+            .into_iter()
+            .map(|child| self.write_page(word, child, 0))
+            .collect::<Result<_>>()?;
+        tags.extend((!children.is_empty()).then_some((tags::SUB_IFDS, Value::Words(children))));
+        tags.extend([
+            (tags::TILE_OFFSETS, Value::Words(tiles.offsets)),
+            (tags::TILE_BYTE_COUNTS, Value::Words(tiles.lengths)),
+        ]);
+        tags.sort_by_key(|tag| tag.0);
+        self.write_directory(word, tags, next)
+    }
+
+    fn finish_with_word(mut self, word: usize, pages: Vec<Page>, yields: bool) -> Result<()> {
+        // The last page first, so that each directory knows where the next one is.
+        let next =
+            pages.into_iter().try_rfold(0, |next, page| self.write_page(word, page, next))?;
         let mut header = if word == 8 { b"II+\0\x08\0\0\0".to_vec() } else { b"II*\0".to_vec() };
         put(&mut header, next, word);
-        let Self { path, file, yields, .. } = self;
+        let Self { path, file, .. } = self;
         let commit = || -> io::Result<()> {
             let mut file = file.into_inner()?;
             file.rewind()?;
@@ -118,7 +147,7 @@ impl Writer {
         commit().map_err(|error| Error::io(&path, error))
     }
 
-    fn write_directory(&mut self, word: usize, tags: Vec<(u16, Value)>, next: u64) -> Result<u64> {
+    fn write_directory(&mut self, word: usize, tags: Vec<Tag>, next: u64) -> Result<u64> {
         let mut directory = Vec::new();
         put(&mut directory, tags.len() as u64, if word == 8 { 8 } else { 2 });
         for (tag, value) in tags {
@@ -128,6 +157,7 @@ impl Writer {
                 Value::Fraction([over, under]) => {
                     (5, 8, vec![u64::from(under) << 32 | u64::from(over)])
                 }
+                Value::Doubles(values) => (12, 8, values.into_iter().map(f64::to_bits).collect()),
                 Value::Shorts(values) => (3, 2, values),
                 Value::Words(values) if word == 8 => (16, 8, values),
                 Value::Longs(values) | Value::Words(values) => (4, 4, values),
@@ -151,9 +181,9 @@ impl Writer {
 
 #[cfg(test)]
 mod tests {
-    use super::super::{Compression, TILE, encode::Encoder};
+    use super::super::{BakeOptions, Encoder, Plan, TILE};
     use super::*;
-    use crate::{Format, Region, TextureDesc};
+    use crate::{Format, InMemory, Region, TextureDesc};
 
     #[test]
     fn a_bigtiff_reads_back_here_and_in_another_reader() {
@@ -161,10 +191,13 @@ mod tests {
         let path = folder.path().join("big.tif");
         let texels: Vec<u8> = (0..TILE.texels() * 4).map(|i| (i % 251) as u8).collect();
         let desc = TextureDesc::new(TILE.width, TILE.height, Format::RGBA8);
-        let encoder = Encoder::new(desc, Compression::Deflate).unwrap();
-        let mut writer = Writer::create(&path, 1).unwrap();
-        writer.add_tile(0, &encoder.encode(TILE, &texels).unwrap()).unwrap();
-        writer.finish_with_word(8, |level| encoder.tags(level)).unwrap();
+        let (source, options) = (InMemory::new(desc, texels.clone()).unwrap(), BakeOptions::new());
+        let plan = Plan::new(&source, &options).unwrap();
+        let encoder = Encoder::new(plan.samples, plan.storage(&source), &options);
+        let (mut writer, mut tiles) = (Writer::create(&path).unwrap(), Tiles::default());
+        writer.add_tile(&mut tiles, &encoder.encode(TILE, &texels).unwrap()).unwrap();
+        let page = Page { tags: encoder.tags(0, TILE), tiles, children: Vec::new() };
+        writer.finish_with_word(8, vec![page], false).unwrap();
 
         assert!(std::fs::read(&path).unwrap().starts_with(b"II+\0"));
         let mut ours = vec![0; texels.len()];

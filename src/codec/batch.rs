@@ -50,6 +50,11 @@ pub(crate) struct Target {
 }
 
 impl Target {
+    /// A region whose first texel goes to `offset`, and whose rows go `pitch` bytes apart.
+    pub fn new(region: Region, offset: u32, pitch: u32) -> Self {
+        Self { corner: [region.x, region.y], size: [region.width, region.height], offset, pitch }
+    }
+
     /// One for each page of some pieces, in order.
     pub fn all_of(layout: &Layout, pieces: &[Piece]) -> Vec<Self> {
         let size = layout.desc.format.unit_bytes();
@@ -108,7 +113,8 @@ struct TileRecord {
     /// number is negative, its complement is the byte itself.
     row_step: u32,
     texel_step: u32,
-    _padding: [u32; 3],
+    is_remultiplied: u32,
+    _padding: [u32; 2],
     bytes: [i32; 16],
 }
 
@@ -127,6 +133,30 @@ struct Span {
 
 /// A stored tile: its texels within the level, and where its bytes are.
 pub(crate) type Coded = (Region, Range<usize>);
+
+/// Whether a batch of `count` tiles could fit in `room` bytes, and each tile in `scratch` bytes, as far as
+/// that is known before they are read.
+pub(crate) fn may_fit(
+    coding: &TileCoding,
+    format: Format,
+    tile: Extent,
+    count: usize,
+    [room, scratch]: [u64; 2],
+) -> bool {
+    let plain = |texel_bytes: u64| tile.texels().saturating_mul(texel_bytes);
+    let sample = format.encoding().bytes() as u64;
+    match &coding.method {
+        &Method::Chunky { samples, is_deflated: false, .. } => {
+            let directory = size_of::<Directory>() + count * size_of::<TileRecord>();
+            let bytes = plain(u64::from(samples) * sample);
+            bytes <= scratch
+                && (coding.is_clipped || bytes * count as u64 + directory as u64 <= room)
+        }
+        &Method::Chunky { samples, .. } => plain(u64::from(samples) * sample) <= scratch / 2,
+        Method::Exr(channels) => plain(channels.texel_bytes.into()) <= scratch / 2,
+        Method::Jpeg { .. } => plain(1) <= scratch,
+    }
+}
 
 /// Writes one batch. Each method returns `None` if the batch is not one for a GPU, or does not fit.
 pub(crate) struct Packer<'a> {
@@ -204,6 +234,7 @@ impl<'a> Packer<'a> {
                 Method::Jpeg { .. } => None,
                 &Method::Chunky { samples, is_deflated, predictor, is_big_endian } => {
                     record.is_deflated = is_deflated.into();
+                    record.is_remultiplied = self.coding.is_remultiplied.into();
                     record.is_big_endian = (is_big_endian && predictor != Predictor::Float).into();
                     record.lay_out_chunky(self.format, samples, predictor)
                 }

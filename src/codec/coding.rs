@@ -6,13 +6,15 @@ use std::sync::Arc;
 ///
 /// Tiles at the right and bottom edges are taken to be stored whole, as in a tiled TIFF, unless the
 /// coding is [`clipped`](Self::clipped).
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TileCoding {
     pub(super) method: Method,
     pub(super) is_clipped: bool,
+    /// Whether colour must then be multiplied by alpha in linear light. See [`super::premultiplied`].
+    pub(super) is_remultiplied: bool,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Method {
     Jpeg {
         color: JpegColor,
@@ -31,7 +33,7 @@ pub(super) enum Method {
 }
 
 /// Each row of an EXR tile has all samples of one channel, and then all of the next.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct ExrChannels {
     /// The bytes of all of a texel's channels.
     pub texel_bytes: u32,
@@ -68,10 +70,7 @@ impl TileCoding {
     ///
     /// A GPU gives exactly the texels that libjpeg-turbo does with its default settings.
     pub fn jpeg(color: JpegColor, shared_tables: &[u8]) -> Self {
-        Self {
-            method: Method::Jpeg { color, shared_tables: shared_tables.into() },
-            is_clipped: false,
-        }
+        Self::new(Method::Jpeg { color, shared_tables: shared_tables.into() })
     }
 
     /// Each tile is rows of texels in the texture's own encoding, each with this many samples. Three samples
@@ -86,13 +85,16 @@ impl TileCoding {
     }
 
     fn chunky(samples: u32, is_deflated: bool, predictor: Predictor) -> Self {
-        let method = Method::Chunky { samples, is_deflated, predictor, is_big_endian: false };
-        Self { method, is_clipped: false }
+        Self::new(Method::Chunky { samples, is_deflated, predictor, is_big_endian: false })
+    }
+
+    fn new(method: Method) -> Self {
+        Self { method, is_clipped: false, is_remultiplied: false }
     }
 
     #[cfg(feature = "exr")]
     pub(crate) fn exr(channels: ExrChannels) -> Self {
-        Self { method: Method::Exr(channels), is_clipped: true }
+        Self::new(Method::Exr(channels)).clipped()
     }
 
     /// Says that samples wider than a byte have their most significant byte first.
@@ -106,6 +108,17 @@ impl TileCoding {
     /// Says that tiles at the edges hold only the texels that are within the level, as TIFF's strips do.
     pub fn clipped(self) -> Self {
         Self { is_clipped: true, ..self }
+    }
+
+    /// The coding of 8-bit tiles that end in alpha, followed by that conversion, if a GPU has it.
+    pub(crate) fn remultiplied(self) -> Option<Self> {
+        matches!(self.method, Method::Chunky { samples: 2 | 4, .. })
+            .then_some(Self { is_remultiplied: true, ..self })
+    }
+
+    /// Whether the texels are the stored samples, and perhaps an opaque alpha.
+    pub(crate) fn keeps_samples(&self) -> bool {
+        !self.is_remultiplied
     }
 
     pub(crate) fn is_jpeg(&self) -> bool {

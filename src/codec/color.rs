@@ -12,6 +12,24 @@ pub(crate) enum Number {
     Float,
 }
 
+impl Number {
+    /// The encoding of texels made from such samples, if any can be.
+    pub fn encoding(self, bits: usize) -> Option<Encoding> {
+        match (self, bits) {
+            (Self::Unsigned, ..=8) => Some(Encoding::Unorm8),
+            (Self::Unsigned, ..=16) => Some(Encoding::Unorm16),
+            (Self::Float, 16) => Some(Encoding::F16),
+            (Self::Signed, 8 | 16) | (_, 32 | 64) => Some(Encoding::F32),
+            _ => None,
+        }
+    }
+
+    /// Such as `uint12`.
+    pub fn name(self, bits: usize) -> String {
+        format!("{}{bits}", ["uint", "int", "float"][self as usize])
+    }
+}
+
 #[derive(PartialEq)]
 pub(crate) enum Model {
     /// Grey, two channels of data, or RGB.
@@ -23,30 +41,114 @@ pub(crate) enum Model {
     YCbCr([f32; 3], [f32; 6]),
 }
 
-/// How to turn the samples of one picture into texels.
-pub(crate) struct Color {
-    pub format: Format,
-    pub alpha: Alpha,
-    /// Whether the samples are the texels already, but perhaps for a missing alpha.
-    pub is_direct: bool,
-    /// How many samples a caller can choose from.
-    pub choices: usize,
-    pub note: Option<String>,
+/// What a file says of its samples.
+pub(crate) struct Meaning {
     pub number: Number,
-    /// One over the sample that stands for 1.
-    pub scale: f32,
+    /// How many bits the value that stands for 1 has, if it is a whole number.
+    pub white_bits: usize,
     pub model: Model,
     /// The samples that make the colour, and then the one that is alpha, if any is.
     pub picks: Vec<usize>,
     pub colors: usize,
-    pub nodata: Option<f32>,
+    pub alpha: Alpha,
+    pub space: ColorSpace,
+    /// Exactly as a sample holds it.
+    pub nodata: Option<f64>,
+    /// Whether something other than the samples makes texels transparent: a mask, or gaps between tiles.
     pub is_masked: bool,
 }
 
+impl Meaning {
+    /// The stored value that stands for 1.
+    pub fn white(&self) -> f64 {
+        if self.number == Number::Float { 1.0 } else { 2f64.powi(self.white_bits as i32) - 1.0 }
+    }
+
+    /// Grey or colour in all the samples, with no alpha.
+    #[cfg(any(feature = "dicom", feature = "zarr"))]
+    pub fn plain(samples: &Samples, number: Number) -> Self {
+        let colors = samples.count.min(3);
+        Self {
+            number,
+            white_bits: samples.bits,
+            model: Model::Plain,
+            picks: (0..colors).collect(),
+            colors,
+            alpha: Alpha::Opaque,
+            space: ColorSpace::Srgb,
+            nodata: None,
+            is_masked: false,
+        }
+    }
+}
+
+/// How to turn the samples of one picture into texels.
+pub(crate) struct Color {
+    pub meaning: Meaning,
+    pub format: Format,
+    /// Whether the samples are the texels already, but perhaps for a missing alpha.
+    pub is_direct: bool,
+    /// One over the sample that stands for 1.
+    scale: f32,
+    /// As a float of 32 bits. No other stored value is unpacked to this.
+    nodata: Option<f32>,
+}
+
 impl Color {
+    /// The samples must have an [encoding](Number::encoding).
+    pub fn new(samples: &Samples, meaning: Meaning) -> Self {
+        let Meaning { number, ref model, ref picks, colors, nodata, .. } = meaning;
+        let has_alpha = picks.len() > colors || meaning.is_masked || nodata.is_some();
+        let channels = match (model, colors, has_alpha) {
+            (Model::Plain | Model::Inverted, 1, true) => Channels::GreyAlpha,
+            (Model::Plain | Model::Inverted, 1, false) => Channels::Grey,
+            (Model::Plain, 2, false) => Channels::Rg,
+            _ => Channels::Rgba,
+        };
+        let encoding = match model {
+            Model::Palette(_) => Encoding::Unorm8,
+            _ => number.encoding(samples.bits).unwrap_or(Encoding::F32),
+        };
+        let count = samples.count - usize::from(samples.is_rgba);
+        let fills_texel = (count == channels.count() && colors != 2) || channels == Channels::Rg;
+        let is_direct = *model == Model::Plain
+            && nodata.is_none()
+            && !samples.is_planar
+            && samples.bits == 8 * encoding.bytes()
+            && meaning.white_bits == samples.bits
+            && (number == Number::Float || (number == Number::Unsigned && samples.bits < 32))
+            && picks.iter().copied().eq(0..count)
+            && (fills_texel || (count, colors) == (3, 3));
+        let space = if colors == 2 { ColorSpace::Linear } else { meaning.space };
+        Self {
+            format: Format::new(channels, encoding).with_color_space(space),
+            is_direct,
+            scale: 1.0 / meaning.white() as f32,
+            nodata: nodata.map(|nodata| nodata as f32),
+            meaning,
+        }
+    }
+
+    /// What the texels' alpha means.
+    pub fn alpha(&self) -> Alpha {
+        let Meaning { alpha, is_masked, nodata, .. } = self.meaning;
+        if alpha == Alpha::Opaque && (is_masked || nodata.is_some()) {
+            Alpha::Straight
+        } else {
+            alpha
+        }
+    }
+
+    /// If one band of a texel can be nodata while others are not, what its channel then holds.
+    pub fn nodata_in_a_channel(&self) -> Option<f32> {
+        let is_float = matches!(self.format.encoding(), Encoding::F16 | Encoding::F32);
+        let is_possible = is_float && self.meaning.colors > 1 && self.alpha() == Alpha::Straight;
+        self.nodata.filter(|_| is_possible).map(|nodata| nodata * self.scale)
+    }
+
     /// The planes that [`convert`](Self::convert) takes a line of.
     pub fn planes(&self, samples: &Samples) -> Vec<usize> {
-        if samples.is_planar { self.picks.clone() } else { vec![0] }
+        if samples.is_planar { self.meaning.picks.clone() } else { vec![0] }
     }
 
     fn store(&self, values: &[f32], out: &mut [u8]) {
@@ -57,9 +159,9 @@ impl Color {
     pub fn background(&self, out: &mut [u8]) {
         out.fill(0);
         if self.format.channels() == Channels::Rgba
-            && self.picks.len() == self.colors
+            && self.meaning.picks.len() == self.meaning.colors
             && self.nodata.is_none()
-            && !self.is_masked
+            && !self.meaning.is_masked
         {
             add_alpha(self.format.encoding(), out);
         }
@@ -85,7 +187,7 @@ impl Color {
         }
         values.clear();
         values.resize(count, [0.0; 5]);
-        for (i, &pick) in self.picks.iter().enumerate() {
+        for (i, &pick) in self.meaning.picks.iter().enumerate() {
             let (line, start, step) = if samples.is_planar {
                 (lines[i], first, 1)
             } else {
@@ -125,13 +227,29 @@ impl Color {
             out.zip(line.as_chunks().0[start..].iter().step_by(step))
                 .for_each(|(out, &bytes)| *out = read(bytes));
         }
-        match (self.number, bits) {
+        // A valid value that would round to nodata takes the next float instead.
+        let narrow = |value: f64| match (value as f32, self.meaning.nodata) {
+            (rounded, Some(nodata)) if Some(rounded) == self.nodata && value > nodata => {
+                rounded.next_up()
+            }
+            (rounded, Some(nodata)) if Some(rounded) == self.nodata && value < nodata => {
+                rounded.next_down()
+            }
+            (rounded, _) => rounded,
+        };
+        match (self.meaning.number, bits) {
+            (Number::Unsigned, 64) => {
+                each(line, start, step, out, |bytes| narrow(u64::from_ne_bytes(bytes) as f64))
+            }
+            (Number::Signed, 64) => {
+                each(line, start, step, out, |bytes| narrow(i64::from_ne_bytes(bytes) as f64))
+            }
             (Number::Unsigned, 8) => each(line, start, step, out, |[byte]| byte.into()),
             (Number::Unsigned, 16) => {
                 each(line, start, step, out, |bytes| u16::from_ne_bytes(bytes).into())
             }
             (Number::Unsigned, 32) => {
-                each(line, start, step, out, |bytes| u32::from_ne_bytes(bytes) as f32)
+                each(line, start, step, out, |bytes| narrow(u32::from_ne_bytes(bytes).into()))
             }
             (Number::Signed, 8) => {
                 each(line, start, step, out, |bytes| i8::from_ne_bytes(bytes).into())
@@ -140,24 +258,18 @@ impl Color {
                 each(line, start, step, out, |bytes| i16::from_ne_bytes(bytes).into())
             }
             (Number::Signed, _) => {
-                each(line, start, step, out, |bytes| i32::from_ne_bytes(bytes) as f32)
+                each(line, start, step, out, |bytes| narrow(i32::from_ne_bytes(bytes).into()))
             }
             (Number::Float, 16) => {
                 each(line, start, step, out, |bytes| f16::from_ne_bytes(bytes).into())
             }
             (Number::Float, 32) => each(line, start, step, out, f32::from_ne_bytes),
             (Number::Float, _) => {
-                each(line, start, step, out, |bytes| f64::from_ne_bytes(bytes) as f32)
+                each(line, start, step, out, |bytes| narrow(f64::from_ne_bytes(bytes)))
             }
-            // Packed from the most significant bit, in either byte order.
-            (Number::Unsigned, _) => {
-                out.zip((start * bits..).step_by(step * bits)).for_each(|(out, bit)| {
-                    let word = (0..3).fold(0, |word, i| {
-                        word << 8 | u32::from(line.get(bit / 8 + i).copied().unwrap_or(0))
-                    });
-                    *out = (word >> (24 - bit % 8 - bits) & ((1 << bits) - 1)) as f32;
-                })
-            }
+            (Number::Unsigned, _) => out
+                .zip((start..).step_by(step))
+                .for_each(|(out, index)| *out = packed(line, index, bits).into()),
         }
     }
 
@@ -165,7 +277,7 @@ impl Color {
     fn color(&self, raw: [f32; 5]) -> [f32; 4] {
         let scale = self.scale;
         let [a, b, c, d, _] = raw.map(|value| value * scale);
-        let [red, green, blue] = match &self.model {
+        let [red, green, blue] = match &self.meaning.model {
             Model::Plain => [a, b, c],
             Model::Inverted => [1.0 - a; 3],
             Model::Palette(palette) => palette[raw[0] as usize],
@@ -181,7 +293,7 @@ impl Color {
             }
         };
         let is_nodata = |nodata: f32| {
-            raw[..self.colors]
+            raw[..self.meaning.colors]
                 .iter()
                 .all(|&value| value == nodata || value.is_nan() && nodata.is_nan())
         };
@@ -192,7 +304,11 @@ impl Color {
                 red,
                 green,
                 blue,
-                if self.picks.len() > self.colors { raw[self.colors] * scale } else { 1.0 },
+                if self.meaning.picks.len() > self.meaning.colors {
+                    raw[self.meaning.colors] * scale
+                } else {
+                    1.0
+                },
             ],
         }
     }
@@ -200,7 +316,7 @@ impl Color {
     /// Multiplies coverage into the alpha of texels.
     pub fn mask(&self, texels: &mut [u8], coverage: &[u8]) {
         let count = self.format.channels().count();
-        let first = if self.alpha == Alpha::Premultiplied { 0 } else { count - 1 };
+        let first = if self.meaning.alpha == Alpha::Premultiplied { 0 } else { count - 1 };
         for (texel, &coverage) in texels
             .chunks_mut(self.format.unit_bytes())
             .zip(coverage)
@@ -212,6 +328,14 @@ impl Color {
             self.store(&values[..count], texel);
         }
     }
+}
+
+/// One of a row's samples of up to 16 bits, which are packed from the most significant bit in either byte order.
+pub(crate) fn packed(line: &[u8], index: usize, bits: usize) -> u16 {
+    let bit = index * bits;
+    let word = (0..3)
+        .fold(0, |word, i| word << 8 | u32::from(line.get(bit / 8 + i).copied().unwrap_or(0)));
+    (word >> (24 - bit % 8 - bits) & ((1 << bits) - 1)) as u16
 }
 
 /// Spreads the RGB texels in the first three quarters of `texels` over all of it, as opaque RGBA.

@@ -7,9 +7,15 @@ pub(crate) mod batch;
 pub(crate) mod blocks;
 mod coding;
 pub(crate) mod color;
+pub(crate) mod icc;
 pub(crate) mod jpeg;
+#[cfg(feature = "jpeg-xl")]
+pub(crate) mod jpeg_xl;
+#[cfg(feature = "lerc")]
+pub(crate) mod lerc;
 pub(crate) mod pictures;
 pub(crate) mod predictor;
+pub(crate) mod premultiplied;
 pub(crate) mod streams;
 
 #[cfg(feature = "exr")]
@@ -27,7 +33,7 @@ pub(crate) struct Samples {
 }
 
 impl Samples {
-    /// What a JPEG tile of such samples holds, unless it has four components.
+    /// What a JPEG tile of such samples holds, unless it has two or four components.
     pub fn jpeg_color(&self) -> Option<JpegColor> {
         match self.per_plane() {
             _ if self.is_rgba => Some(JpegColor::YCbCr),

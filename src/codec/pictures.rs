@@ -35,7 +35,9 @@ pub(crate) fn jpeg(
         .set_max_width(width)
         .set_max_height(chunk.height as usize)
         .set_strict_mode(true);
-    let mut decoder = JpegDecoder::new_with_options(ZCursor::new(stream), options);
+    // Strictly, the decoder takes a header of two components for a mistake.
+    let mut decoder =
+        JpegDecoder::new_with_options(ZCursor::new(stream), options.set_strict_mode(count != 2));
     decoder.decode_headers().map_err(|error| error.to_string())?;
     // The tags say what the components are, except that scanners label subsampled YCbCr as RGB.
     let is_subsampled = decoder.info().is_some_and(|info| info.sample_ratio != SampleRatios::None);

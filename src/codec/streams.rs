@@ -1,4 +1,4 @@
-//! Codecs that compress a run of bytes: deflate, zstd, LZW and PackBits.
+//! Codecs that compress a run of bytes: deflate, zstd, LZMA, LZW and PackBits.
 
 use std::io::{self, BufRead, Read};
 
@@ -8,6 +8,8 @@ pub(crate) enum Method {
     Deflate,
     Lzw,
     PackBits,
+    #[cfg(feature = "lzma")]
+    Xz,
     Zstd,
 }
 
@@ -27,6 +29,9 @@ pub(crate) fn reader<'a>(
     use weezl::{BitOrder, decode::Decoder};
     Ok(match method {
         Method::Zstd => Box::new(zstd::Decoder::with_buffer(data)?),
+        // The limit is in KiB, and is well above the dictionary of the strongest preset.
+        #[cfg(feature = "lzma")]
+        Method::Xz => Box::new(lzma_rust2::XzReader::new_mem_limit(data, false, 256 << 10)),
         Method::PackBits => Box::new(PackBits { data, left: 0, repeated: None }),
         // Before TIFF 6, the bits went the other way.
         Method::Lzw if matches!(data.fill_buf()?, [0, second, ..] if second & 1 == 1) => {

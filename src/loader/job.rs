@@ -139,11 +139,16 @@ impl LoadJob {
     ) -> Result<Option<Content>> {
         let Some(most_scratch) = self.device_scratch else { return Ok(None) };
         let pieces = pieces(&self.layout, &self.tiles, None);
+        let place = |piece: &Piece| (piece.level, piece.region.z);
+        if pieces.iter().any(|piece| place(piece) != place(&pieces[0]) || piece.region.depth > 1) {
+            return Ok(None);
+        }
         let mut unstaged = zeroed(if self.staging.is_some() { 0 } else { STAGING_BYTES as u64 })?;
         let out = self.staging.as_mut().map_or(&mut unstaged[..], Staging::as_mut);
         let targets = Target::all_of(&self.layout, &pieces);
-        let batch = pyramid.pack(pieces[0].level, &targets, packing, watch, out)?;
-        let Some(batch) = batch.filter(|batch| batch.scratch_bytes as u64 <= most_scratch) else {
+        let Some(batch) =
+            pyramid.pack(place(&pieces[0]), &targets, most_scratch, packing, watch, out)?
+        else {
             return Ok(None);
         };
         unstaged.truncate(batch.len);

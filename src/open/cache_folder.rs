@@ -8,8 +8,9 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use siphasher::sip::SipHasher13;
 
 use crate::source::Relabelled;
+use crate::source::resample::Reduction;
 use crate::{
-    BakeOptions, Compression, Error, OpenOptions, Result, Shape, SourceInfo, TextureDesc,
+    BakeOptions, Compression, Error, Metadata, OpenOptions, Result, Shape, SourceInfo, TextureDesc,
     TileSource,
 };
 
@@ -20,7 +21,7 @@ fn is_worth_baking(info: &SourceInfo) -> bool {
     let (desc, levels) = (info.desc(), info.stored_levels());
     let streams_well =
         levels.len() > 1 && levels[0].tile.is_none_or(|tile| tile.width < desc.extent.width);
-    // A TIFF holds neither blocks nor layers.
+    // A TIFF holds no blocks, and the planes of a stack are seldom all wanted.
     let can_be_baked = desc.shape == Shape::Flat && desc.format.block().is_none();
     can_be_baked && !streams_well && desc.format.bytes_for(desc.extent) > WORTH_BAKING
 }
@@ -32,16 +33,27 @@ pub(super) fn through(
     folder: &Path,
     options: &OpenOptions,
 ) -> Result<Arc<dyn TileSource>> {
-    let info = source.info();
-    if !is_worth_baking(&info) {
+    let (info, mut metadata) = (source.info(), source.metadata());
+    // The name of a cached file could not tell when a companion file has changed.
+    if !is_worth_baking(&info) || metadata.origin.has_companions {
         return Ok(source);
     }
     let (desc, io) = (info.desc(), |error| Error::io(path, error));
     let (file, whole_path) = (path.metadata().map_err(io)?, path.canonicalize().map_err(io)?);
-    let key = key(&whole_path, file.len(), file.modified().ok(), desc, options);
+    let has_bands = crate::bake::needs_bands(&*source);
+    let variant = variant(&metadata) + if has_bands { "bands;" } else { "" };
+    let key = key(&whole_path, file.len(), file.modified().ok(), desc, options, &variant);
     let cached = folder.join(format!("{key:016x}.tif"));
     let open = || {
-        let baked = OpenOptions::new().alpha(desc.alpha).open(&cached)?;
+        // Bands become texels as they did in the original.
+        let alike = OpenOptions {
+            is_as_stored: options.is_as_stored,
+            color_space: options.color_space,
+            ..OpenOptions::new()
+        };
+        let mut reopening = if has_bands { alike } else { OpenOptions::new() }.alpha(desc.alpha);
+        reopening.is_labels = info.reduction == Reduction::Nearest;
+        let baked = reopening.open(&cached)?;
         match baked.info().desc() == desc {
             true => Ok(baked),
             false => Err(Error::file(&cached, "it is not the picture that was baked")),
@@ -55,9 +67,20 @@ pub(super) fn through(
         crate::bake(source.clone(), &cached, bake_options)?;
         open()
     })?;
-    let mut metadata = source.metadata();
+    metadata.origin = baked.metadata().origin;
     metadata.notes.push(format!("It streams from {}.", cached.display()));
     Ok(Arc::new(Relabelled(baked, metadata)))
+}
+
+/// What else decides the texels. It is empty where they are those that format version 1 cached.
+fn variant(metadata: &Metadata) -> String {
+    let picture = (metadata.picture > 0).then(|| format!("picture {};", metadata.picture));
+    let planes = metadata
+        .axes
+        .iter()
+        .filter_map(|axis| Some((axis.kind, axis.chosen.filter(|&at| at > 0)?)));
+    let planes = planes.map(|(kind, at)| format!("{kind} {at};"));
+    picture.into_iter().chain(planes).collect::<String>() + &metadata.origin.variant
 }
 
 /// The number in a cached file's name: SipHash-1-3, with a key of zero, of all that decides its texels.
@@ -69,6 +92,7 @@ fn key(
     modified: Option<SystemTime>,
     desc: TextureDesc,
     options: &OpenOptions,
+    variant: &str,
 ) -> u64 {
     let mut key = Key(SipHasher13::new());
     let mut lengths = 0_u64;
@@ -92,6 +116,7 @@ fn key(
     }
     key.0.write(&[options.is_as_stored.into()]);
     key.optional(options.color_space.map(|space| space as u64));
+    key.0.write(variant.as_bytes());
     key.0.finish()
 }
 
@@ -128,8 +153,8 @@ mod tests {
         let chosen =
             OpenOptions::new().channels(["R", "Z"]).as_stored().color_space(ColorSpace::Linear);
         let keys = [
-            key(path, 12345, Some(time), desc, &OpenOptions::new()),
-            key(path, 9, None, desc.with_alpha(Alpha::Data), &chosen),
+            key(path, 12345, Some(time), desc, &OpenOptions::new(), ""),
+            key(path, 9, None, desc.with_alpha(Alpha::Data), &chosen, ""),
         ];
         assert_eq!(keys, [0x44339da93632ee09, 0xce33251ad7fb02e9,]);
     }

@@ -5,7 +5,7 @@ mod cache_folder;
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::source::{Input, LazyFile, formats, udim};
+use crate::source::{Input, Place, formats, udim};
 use crate::{ByteSource, Error, OpenOptions, Result, TileSource};
 
 /// Opens a file or an address, whose format is found from its bytes. Only headers are read now.
@@ -33,29 +33,17 @@ impl OpenOptions {
     /// Like [`open`], with these settings.
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Arc<dyn TileSource>> {
         let path = path.as_ref();
-        let is_scheme = |scheme: &str| {
-            ["http", "https", "s3"].iter().any(|known| scheme.eq_ignore_ascii_case(known))
-        };
-        if let Some(url) =
-            path.to_str().filter(|url| url.split_once("://").is_some_and(|url| is_scheme(url.0)))
-        {
-            // A signed address's query is a secret, which messages must not repeat.
-            let name = Path::new(url.split('?').next().unwrap_or(url));
-            #[cfg(feature = "remote")]
-            return self.open_bytes(name, self.remote.open(url, name)?);
-            #[cfg(not(feature = "remote"))]
-            return Err(Error::file(name, "addresses need miptail's feature `remote`"));
-        }
-        if is_udim(path) {
+        let (place, name) = Place::new(path, self)?;
+        if place.is_local() && is_udim(path) {
             return Err(Error::file(
                 path,
                 "this names a UDIM set, where one of its files is needed",
             ));
         }
-        let source = self.open_bytes(path, LazyFile::new(path)?)?;
+        let source = formats::open_place(&place, &name, self)?;
         match &self.cache_folder {
-            Some(folder) => cache_folder::through(source, path, folder, self),
-            None => Ok(source),
+            Some(folder) if place.is_local() => cache_folder::through(source, path, folder, self),
+            _ => Ok(source),
         }
     }
 
@@ -65,7 +53,8 @@ impl OpenOptions {
         name: impl AsRef<Path>,
         bytes: impl ByteSource + 'static,
     ) -> Result<Arc<dyn TileSource>> {
-        formats::open(&Input::new(name.as_ref(), Box::new(bytes)), self)
+        let name = name.as_ref();
+        formats::open(&Input::new(name, Place::Nowhere(name.into()), bytes), self)
     }
 
     /// Like [`open_udim`], with these settings.

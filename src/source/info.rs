@@ -1,5 +1,7 @@
 //! What a source holds: its texture, and the levels of it that are stored.
 
+use super::resample::Reduction;
+use super::{Bands, no_bands};
 use crate::Result;
 use crate::error::require;
 use crate::texture::{Extent, Region, Shape, TextureDesc};
@@ -40,6 +42,7 @@ impl StoredLevel {
 pub struct SourceInfo {
     pub(crate) desc: TextureDesc,
     pub(super) levels: Vec<StoredLevel>,
+    pub(crate) reduction: Reduction,
 }
 
 impl SourceInfo {
@@ -62,6 +65,7 @@ impl SourceInfo {
         let mut info = Self {
             desc: TextureDesc { last_level: None, ..desc },
             levels: levels.into_iter().collect(),
+            reduction: Reduction::Mean,
         };
         if desc.format.block().is_some()
             && info.why_not_compressed().is_none()
@@ -92,6 +96,11 @@ impl SourceInfo {
     pub fn tiled(mut self, tile: Extent) -> Self {
         self.levels.iter_mut().for_each(|level| level.tile = Some(tile));
         self
+    }
+
+    /// Says that the values are labels, so that a missing level takes the nearest texel and not the mean.
+    pub fn labels(self) -> Self {
+        Self { reduction: Reduction::Nearest, ..self }
     }
 
     /// The texture.
@@ -149,7 +158,23 @@ impl SourceInfo {
         Ok(())
     }
 
-    pub(super) fn check_tile(&self, level: u32, region: Region) -> Result<()> {
+    /// The same, for a read of bands.
+    pub(super) fn check_bands(
+        &self,
+        bands: Option<Bands>,
+        level: u32,
+        region: Region,
+        out: &[u8],
+    ) -> Result<Bands> {
+        let bands = bands.ok_or_else(no_bands)?;
+        self.check_tile(level, region)?;
+        let (len, bytes) =
+            (out.len(), region.extent().texels().saturating_mul(bands.texel_bytes() as u64));
+        require!(len as u64 == bytes, "the bands of {region} take {bytes} bytes, not {len}");
+        Ok(bands)
+    }
+
+    pub(crate) fn check_tile(&self, level: u32, region: Region) -> Result<()> {
         let sound =
             self.levels.get(level as usize).is_some_and(|&StoredLevel { extent, tile, .. }| {
                 let is_tile =

@@ -2,7 +2,10 @@
 //! any source the engine's tiles and a full chain of levels.
 
 mod adapt;
+mod bands;
+mod contents;
 pub(crate) mod formats;
+mod georeference;
 mod info;
 pub(crate) mod io;
 mod memory;
@@ -17,17 +20,23 @@ use std::ops::Range;
 use std::sync::Arc;
 
 pub(crate) use adapt::{Relabelled, decompressed};
+pub(crate) use bands::keep_leading;
+pub use bands::{Bands, SampleType};
+pub use contents::{Axis, AxisKind, Picture, Role};
+pub(crate) use georeference::GeoKeys;
+pub use georeference::Georeference;
 pub use info::{SourceInfo, StoredLevel};
 pub use io::ByteSource;
 #[cfg(feature = "remote")]
 pub use io::Remote;
-pub(crate) use io::{Input, LazyFile, read_at, write_at};
+pub(crate) use io::{Input, Place, read_at, write_at};
 pub use memory::InMemory;
 pub use metadata::{Metadata, PixelSize, Window};
 pub use options::OpenOptions;
 pub use procedural::Procedural;
 pub(crate) use pyramid::{
-    Inputs, Packing, Part, Pass, Pyramid, Reading, SourceId, StepId, TileCache, Watch, resample,
+    Inputs, Packing, Part, Pass, Plane, Pyramid, Reading, SourceId, StepId, Storage, TileCache,
+    Watch, add_terms, resample,
 };
 pub use terrain::terrain;
 
@@ -78,6 +87,18 @@ pub trait TileSource: Send + Sync {
         Metadata::default()
     }
 
+    /// What its file stores for each texel, if [`read_bands`](Self::read_bands) can give that. A texel has
+    /// at most four channels, and few types. Without bands, the texels are taken for the stored values.
+    /// The answer must not change.
+    fn bands(&self) -> Option<Bands> {
+        None
+    }
+
+    /// Like [`read`](Self::read), but writes each texel's stored samples, one after another.
+    fn read_bands(&self, _level: u32, _region: Region, _out: &mut [u8]) -> Result<()> {
+        Err(no_bands())
+    }
+
     /// Says that these tiles of a stored level are about to be read, one after another. A source
     /// whose reads cost a round trip can fetch them together.
     fn prefetch(&self, _level: u32, _tiles: &[Region]) -> Option<Prefetched> {
@@ -113,6 +134,10 @@ pub trait TileSource: Send + Sync {
     fn release(&self) {}
 }
 
+fn no_bands() -> crate::Error {
+    crate::Error::Unsupported("this source has texels only, and no bands".into())
+}
+
 macro_rules! through {
     ($($pointer:ident),*) => {$(
         #[deny(clippy::missing_trait_methods)]
@@ -127,6 +152,14 @@ macro_rules! through {
 
             fn metadata(&self) -> Metadata {
                 S::metadata(self)
+            }
+
+            fn bands(&self) -> Option<Bands> {
+                S::bands(self)
+            }
+
+            fn read_bands(&self, level: u32, region: Region, out: &mut [u8]) -> Result<()> {
+                S::read_bands(self, level, region, out)
             }
 
             fn prefetch(&self, level: u32, tiles: &[Region]) -> Option<Prefetched> {

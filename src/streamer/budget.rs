@@ -56,7 +56,7 @@ impl<B: Backend> Streamer<B> {
     }
 
     /// Makes a call. If it is refused for lack of room that the device's decoders have, they give that
-    /// up, and it is made again.
+    /// up, and it is made again. If it is refused even so, they keep their room.
     pub(super) fn yielding_scratch<T>(
         &mut self,
         call: impl Fn(&mut Self) -> Result<T>,
@@ -67,9 +67,16 @@ impl<B: Backend> Streamer<B> {
         {
             return result;
         }
-        self.capabilities.decodes = false;
         self.provide_for(Needs { decodes: false, ..self.needs })?;
-        call(self)
+        self.capabilities.decodes = false;
+        let result = call(self);
+        if matches!(result, Err(Error::Budget { .. })) {
+            self.capabilities.decodes = true;
+            self.provide_for(Needs { decodes: true, ..self.needs })?;
+        } else {
+            tracing::info!("decoding on the GPU has given up its memory, and is off from now on");
+        }
+        result
     }
 
     fn share_out(&mut self, shares: Shares) -> Result<()> {

@@ -7,9 +7,7 @@ use crate::backend::{Backend, Front, Placement};
 use crate::engine::{ErrorLog, Texture};
 use crate::residency::{Description, Grain, MAX_LOAD_TILES, TailCost};
 use crate::source::{Pyramid, decompressed};
-use crate::texture::{
-    Block, Hints, Layout, Policy, Region, Sampler, Shape, TextureDesc, TextureId,
-};
+use crate::texture::{Block, Hints, Layout, Policy, Region, Sampler, TextureDesc, TextureId};
 use crate::{Error, Result, TileSource};
 
 /// A tile that is made from more of the source than this has a load to itself.
@@ -21,8 +19,9 @@ const HUGE_PASS_BYTES: u64 = 1 << 30;
 impl<B: Backend> Streamer<B> {
     /// Adds a texture. Nothing is read or allocated for it until it is sampled or requested.
     ///
-    /// Bookkeeping counts against the device budget. When that is full and bookkeeping needs one
-    /// more block of it, this waits as [`set_device_budget`](Self::set_device_budget) does.
+    /// Bookkeeping counts against the device budget. So does the scratch memory of a GPU's decoders, which
+    /// the first texture that they can decode sets aside. When the budget is full and either needs more
+    /// of it, this evicts tiles and waits as [`set_device_budget`](Self::set_device_budget) does.
     pub fn add(
         &mut self,
         source: impl TileSource + 'static,
@@ -118,15 +117,7 @@ impl<B: Backend> Streamer<B> {
             None => source,
         };
         self.last_source.0 += 1;
-        let pyramid =
-            Pyramid::new(source, self.cache.clone(), self.last_source, Policy::new(hints))?;
-        if pyramid.desc().shape == Shape::Volume && !self.capabilities.holds_volumes {
-            let name = self.capabilities.name;
-            return Err(Error::Unsupported(format!(
-                "the {name} backend holds no volumes: use sparse or cpu"
-            )));
-        }
-        Ok(pyramid)
+        Pyramid::new(source, self.cache.clone(), self.last_source, Policy::new(hints))
     }
 
     /// Removes a texture. Frames in flight still see it; later ones get transparent black.

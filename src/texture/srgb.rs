@@ -56,6 +56,10 @@ pub(crate) fn to_linear(value: f32) -> f32 {
     exact(value.into())
 }
 
+pub(crate) fn to_encoded(linear: f32) -> f32 {
+    if linear <= 0.0031308 { 12.92 * linear } else { 1.055 * linear.powf(1.0 / 2.4) - 0.055 }
+}
+
 impl Tables {
     /// The code nearest to the mean of four in linear light.
     #[inline(always)]

@@ -14,6 +14,7 @@ pub struct Viewport {
     scale: f64,
     layer: u32,
     exposure: f32,
+    range: Option<[f32; 2]>,
     background: [f32; 3],
 }
 
@@ -21,7 +22,15 @@ impl Viewport {
     /// This many pixels, each a texel of level 0, from the top left of the texture, over black.
     pub const fn new(width: u32, height: u32) -> Self {
         let (corner, background) = ([0.0; 2], [0.0; 3]);
-        Self { size: [width, height], corner, scale: 1.0, layer: 0, exposure: 0.0, background }
+        Self {
+            size: [width, height],
+            corner,
+            scale: 1.0,
+            layer: 0,
+            exposure: 0.0,
+            range: None,
+            background,
+        }
     }
 
     /// Puts the top left corner at a place in texels of level 0, which can be outside the texture,
@@ -38,6 +47,12 @@ impl Viewport {
     /// Doubles colours this many times.
     pub const fn exposure(self, stops: f32) -> Self {
         Self { exposure: stops, ..self }
+    }
+
+    /// Shows data, such as heights: sampled values from `black` to `white` are spread evenly over the
+    /// display's codes. Without this they are linear light from 0 to 1.
+    pub const fn range(self, black: f32, white: f32) -> Self {
+        Self { range: Some([black, white]), ..self }
     }
 
     /// Sets the linear colour around the texture, and behind it where it is transparent.
@@ -61,6 +76,12 @@ impl Viewport {
         require!(
             corner.iter().all(|texel| texel.is_finite()) && (1e-9..1e9).contains(&scale),
             "a viewport cannot be at {corner:?}, with {scale} texels a pixel"
+        );
+        let stretch = self.range.map(|[black, white]| [black, 1.0 / (white - black)]);
+        require!(
+            stretch.iter().flatten().all(|number| number.is_finite()),
+            "a viewport cannot show the range {:?}",
+            self.range
         );
         require!(layer < desc.extent.depth, "there is no layer {layer} in {}", desc.extent);
         let pixel_at = |i: usize, texel: f64| {
@@ -88,7 +109,7 @@ impl Viewport {
             }
         };
         let (gain, background) = (self.exposure.exp2(), self.background);
-        Ok(Raster { width, inside, first, step, gain, background, alpha: desc.alpha })
+        Ok(Raster { width, inside, first, step, stretch, gain, background, alpha: desc.alpha })
     }
 }
 
@@ -100,6 +121,8 @@ pub(crate) struct Raster {
     /// That of the first such pixel, and how its position moves from one to the next.
     pub first: Lookup,
     pub step: [f32; 2],
+    /// The value that is black, and one over the distance to white.
+    pub stretch: Option<[f32; 2]>,
     pub gain: f32,
     pub background: [f32; 3],
     pub alpha: Alpha,
@@ -128,6 +151,12 @@ impl Raster {
     /// Turns colours into pixels, over the background. The colours are overwritten.
     #[inline(always)]
     pub fn encode(&self, colors: &mut [[f32; 4]], pixels: &mut [[u8; 4]]) {
+        if let Some([black, scale]) = self.stretch {
+            let linear = &srgb::TABLES.linear;
+            for value in colors.iter_mut().flat_map(|color| &mut color[..3]) {
+                *value = linear[usize::from(((*value - black) * scale * 255.0 + 0.5) as u8)];
+            }
+        }
         if matches!(self.alpha, Alpha::Straight | Alpha::Premultiplied) {
             let ([red, green, blue], is_straight) =
                 (self.background, self.alpha == Alpha::Straight);

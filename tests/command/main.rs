@@ -198,7 +198,7 @@ fn failures_are_one_line_and_leave_the_old_output() {
         ("bake damaged.tif good.tif", "tile 0,0"),
         ("extract damaged.tif --backend cpu -o good.tif", "tile 0,0"),
         ("extract good.tif --level 10 -o a.png", "no level 10"),
-        ("extract good.tif --region 600,0,2,2 -o a.png", "601x300"),
+        ("extract good.tif --region 601,0,2,2 -o a.png", "601x300"),
         ("extract good.tif --region 1,2,3 -o a.png", "four whole numbers"),
         ("extract good.tif -o a.gif", ".png"),
     ] {

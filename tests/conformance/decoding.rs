@@ -42,7 +42,9 @@ fn compare<B: Rig>(source: Arc<dyn TileSource>, config: Config, name: &str) -> f
     let id = ours.add(source.clone(), Sampler::point().raw()).unwrap();
     let (desc, hosts) = (ours.desc(id).unwrap(), host.add(source, Sampler::point().raw()).unwrap());
     for level in 0..desc.levels().min(3) {
-        let region = Region::new(0, 0, 2100, 1100).intersect(desc.level_extent(level).into());
+        let region = Region::new(0, 0, 2100, 1100)
+            .with_depth(0, 3)
+            .intersect(desc.level_extent(level).into());
         let (read, expected) =
             (ours.read(id, level, region).unwrap(), host.read(hosts, level, region).unwrap());
         // The hardware may round an integer's quotient otherwise, and flush what is tiny.
@@ -84,6 +86,29 @@ pub fn baked_files_are_decoded_on_a_gpu_to_the_hosts_texels<B: Rig>() {
         );
         assert!(if B::NAME == "cpu" { share == 0.0 } else { share > 0.0 }, "{share} of {name}");
     }
+}
+
+pub fn layers_and_associated_alpha_are_decoded_on_a_gpu_to_the_hosts_texels<B: Rig>() {
+    let desc =
+        TextureDesc::new(600, 520, Format::RGBA8).with_alpha(Alpha::Premultiplied).layered(3);
+    // Every colour meets every alpha.
+    let source = Procedural::new(desc, |_, [x, y, z]| {
+        [x % 256, z * 90, x / 3, y % 256].map(|code| code as f32 / 255.0)
+    });
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("a.tif");
+    miptail::bake(source, &path, BakeOptions::new()).unwrap();
+    // As another program's file, it is sRGB that was multiplied by alpha after encoding.
+    let mut bytes = std::fs::read(path).unwrap();
+    for word in [&b"miptail"[..], b"colorspace"] {
+        while let Some(at) = bytes.windows(word.len()).position(|found| found == word) {
+            bytes[at] = b'_';
+        }
+    }
+    let source = open(bytes);
+    assert!(source.metadata().notes.iter().any(|note| note.contains("linear light")));
+    let share = compare::<B>(source, config(512).workers(1), "three layers");
+    assert!(if B::NAME == "cpu" { share == 0.0 } else { share > 0.0 }, "{share}");
 }
 
 pub fn settings_that_keep_decoding_on_the_host_change_no_texel<B: Rig>() {
@@ -140,6 +165,12 @@ pub fn the_decoders_follow_the_budget_and_give_their_memory_up_to_a_pin<B: Rig>(
                 && streamer.stats().device_bytes <= mib << 20
         );
     }
+    // A budget that is refused costs the decoders nothing.
+    assert!(matches!(streamer.set_device_budget(1 << 20), Err(Error::Budget { .. })));
+    let decoded = streamer.stats().tiles.decoded_on_gpu;
+    streamer.invalidate(id, all).unwrap();
+    assert!(streamer.read(id, 0, all).unwrap() == expected);
+    assert_eq!(streamer.stats().tiles.decoded_on_gpu > decoded, B::NAME != "cpu");
     // These 960 pages fit in 64 MiB, but not beside the decoders' 4 MiB.
     let large = streamer.add(crate::rig::square(8192, 0), Sampler::point()).unwrap();
     let _pin = streamer.pin(large, 0, Region::new(0, 0, 8192, 1920)).unwrap();

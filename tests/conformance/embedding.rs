@@ -26,7 +26,7 @@ pub fn a_drawing_has_the_texels_of_its_view_and_a_sleeper_is_woken_for_it<B: Rig
     let flat = TextureDesc::new(512, 256, Format::RGBA8);
     let mut descs =
         vec![flat, flat.with_alpha(Alpha::Premultiplied).layered(3), flat.with_alpha(Alpha::Data)];
-    descs.extend((B::NAME != "atlas").then_some(flat.volume(4)));
+    descs.push(flat.volume(4));
     for (i, desc) in descs.into_iter().enumerate() {
         let (source, is_set) = (Coded::new(desc), i == 2);
         let id = match is_set {
@@ -366,4 +366,27 @@ pub fn a_drawing_equals_its_samples_at_any_zoom_filter_and_address_mode<B: Rig>(
         assert!(wrong.len() <= allowed, "{desc:?}, {sampler:?}, {view:?}: {:?}", wrong[0]);
         streamer.remove(id).unwrap();
     }
+}
+
+pub fn an_infinite_texel_is_drawn_white<B: Rig>() {
+    let desc = TextureDesc::new(2, 1, Format::new(miptail::Channels::Grey, miptail::Encoding::F32));
+    let source = InMemory::new(desc, [f32::INFINITY, 0.0].map(f32::to_ne_bytes).concat()).unwrap();
+    let (mut streamer, mut pixels) = (B::streamer(8), [[0; 4]; 2]);
+    let id = streamer.add_with(source, Sampler::point(), Hints::SMALL).unwrap();
+    streamer.wait(FOREVER).unwrap();
+    streamer.draw(id, &Viewport::new(2, 1), &mut pixels).unwrap();
+    assert_eq!(pixels, [[255; 4], [0, 0, 0, 255]]);
+}
+
+pub fn a_range_is_spread_evenly_over_the_displays_codes<B: Rig>() {
+    let desc = TextureDesc::new(5, 1, Format::new(miptail::Channels::Grey, miptail::Encoding::F32));
+    let heights = [-900.0, -100.0, 100.0, 900.0, 8848.0].map(f32::to_ne_bytes).concat();
+    let (mut streamer, mut pixels) = (B::streamer(8), [[0; 4]; 5]);
+    let id = streamer
+        .add_with(InMemory::new(desc, heights).unwrap(), Sampler::point(), Hints::SMALL)
+        .unwrap();
+    streamer.wait(FOREVER).unwrap();
+    streamer.draw(id, &Viewport::new(5, 1).range(-100.0, 900.0), &mut pixels).unwrap();
+    assert_eq!(pixels.map(|pixel| pixel[1]), [0, 0, 51, 255, 255]);
+    assert!(streamer.draw(id, &Viewport::new(5, 1).range(1.0, 1.0), &mut pixels).is_err());
 }

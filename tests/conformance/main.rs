@@ -34,6 +34,7 @@ suite! {
         every_format_equals_a_dense_texture,
         odd_sizes_are_right_on_every_level,
         layers_and_volumes_equal_a_dense_texture,
+        a_volume_past_the_limits_of_sparse_arrays_streams_elsewhere,
         gradients_beside_missing_tiles_leave_no_crack,
         wild_coordinates_get_a_colour_and_request_little,
         an_origin_and_an_offset_name_the_same_place_as_coordinates,
@@ -95,12 +96,15 @@ suite! {
     ],
     decoding: [
         baked_files_are_decoded_on_a_gpu_to_the_hosts_texels,
+        layers_and_associated_alpha_are_decoded_on_a_gpu_to_the_hosts_texels,
         settings_that_keep_decoding_on_the_host_change_no_texel,
         a_damaged_tile_has_the_hosts_error_and_harms_no_neighbour,
         the_decoders_follow_the_budget_and_give_their_memory_up_to_a_pin,
     ],
     embedding: [
         a_drawing_equals_its_samples_at_any_zoom_filter_and_address_mode,
+        a_range_is_spread_evenly_over_the_displays_codes,
+        an_infinite_texel_is_drawn_white,
         a_drawing_has_the_texels_of_its_view_and_a_sleeper_is_woken_for_it,
         a_sleeper_is_woken_to_make_room_and_then_left_alone,
         a_sleeper_is_woken_for_what_it_came_too_late_for_and_for_each_change,

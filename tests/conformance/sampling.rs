@@ -190,16 +190,31 @@ pub fn layers_and_volumes_equal_a_dense_texture<B: Rig>() {
         TextureDesc::new(256, 128, grey).volume(128),
         TextureDesc::new(200, 100, grey).volume(3),
     ];
-    let held = if B::NAME == "atlas" { &descs[..2] } else { &descs };
-    compare_by_level::<B>(held.iter().copied(), &MODES, 2000);
-    every_texel_reads_back::<B>(held);
+    compare_by_level::<B>(descs, &MODES, 2000);
+    every_texel_reads_back::<B>(&descs);
     compare_by_gradients::<B>(descs[0], &[1, 8], 4);
-    match held.get(3) {
-        Some(&volume) => compare_by_gradients::<B>(volume, &[1], 8),
-        None => {
-            let refused = B::streamer(16).add(Coded::new(descs[3]), Sampler::point());
-            assert!(refused.unwrap_err().to_string().contains("no volumes"));
-        }
+    compare_by_gradients::<B>(descs[3], &[1], 8);
+    // Each size of texel has a brick of another shape.
+    let formats = [
+        (Channels::Grey, Encoding::Unorm16),
+        (Channels::Rgba, Encoding::F16),
+        (Channels::Rgba, Encoding::F32),
+    ];
+    every_texel_reads_back::<B>(&formats.map(|(channels, encoding)| {
+        TextureDesc::new(70, 45, Format::new(channels, encoding)).volume(50)
+    }));
+}
+
+pub fn a_volume_past_the_limits_of_sparse_arrays_streams_elsewhere<B: Rig>() {
+    let source = Coded::new(TextureDesc::new(20_000, 9000, Format::RGBA8).volume(5000));
+    let mut streamer = B::streamer(16);
+    let added = streamer.add(source, Sampler::point());
+    if B::NAME == "sparse" {
+        return assert!(matches!(added, Err(miptail::Error::Unsupported(_))), "{added:?}");
+    }
+    let (id, region) = (added.unwrap(), Region::new(19_950, 8960, 50, 40).with_depth(4970, 30));
+    for (texel, color) in region.positions().zip(streamer.read(id, 0, region).unwrap()) {
+        assert!(distance(color, source.color(0, texel)) < 1e-6, "{color:?} at {texel:?}");
     }
 }
 

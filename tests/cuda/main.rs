@@ -2,6 +2,7 @@
 
 mod launches;
 mod pools;
+mod regions;
 mod textures;
 
 use std::sync::Arc;

@@ -15,7 +15,6 @@ fn bake(mark: u8, path: &Path) {
 }
 
 #[test]
-#[cfg(unix)]
 fn a_file_that_is_replaced_deleted_or_overwritten_gives_its_old_texels_or_an_error() {
     let folder = tempfile::tempdir().unwrap();
     let [path, other] = ["a.tif", "b.tif"].map(|name| folder.path().join(name));

@@ -4,6 +4,7 @@
 mod baking;
 mod errors;
 mod events;
+#[cfg(unix)]
 mod files;
 mod levels;
 mod progress;

@@ -3,11 +3,14 @@
 mod bytes;
 mod damaged;
 mod exr;
+mod folders;
 mod gpu_files;
 mod pictures;
 mod pyramids;
+mod regions;
 #[cfg(feature = "remote")]
 mod remote;
+mod slides;
 mod tiff;
 mod tiff_file;
 mod udim;
@@ -36,7 +39,9 @@ fn keep_as_seed(bytes: &[u8]) {
         (b"\x89PNG", "png"),
     ];
     let target = marks.iter().find(|(mark, _)| bytes.starts_with(mark) && bytes.len() < 400_000);
-    if let Some((seeds, (_, target))) = std::env::var_os("MIPTAIL_SEEDS").zip(target) {
+    let target =
+        target.map(|mark| mark.1).or((bytes.get(128..132) == Some(b"DICM")).then_some("dicom"));
+    if let Some((seeds, target)) = std::env::var_os("MIPTAIL_SEEDS").zip(target) {
         let (folder, hasher) =
             (std::path::Path::new(&seeds).join(target), rustc_hash::FxBuildHasher);
         std::fs::create_dir_all(&folder).unwrap();

@@ -258,7 +258,7 @@ fn nodata_is_transparent_unless_opened_as_stored() {
 fn bands_can_be_chosen_and_the_callers_word_on_alpha_and_colour_wins() {
     let bytes =
         file([Storage { samples: 6, ..Storage::RGB }.page(1, byte).with(338, [0, 0, 0, 0, 1])]);
-    let source = open(bytes.clone());
+    let source = open_with(&OpenOptions::new().as_stored(), bytes.clone()).unwrap();
     assert_eq!(
         (source.info().desc().alpha(), source.metadata().channels.len()),
         (Alpha::Premultiplied, 6)
@@ -351,7 +351,7 @@ fn a_corrupt_tile_is_named_and_its_neighbours_still_load() {
 #[test]
 fn what_cannot_be_read_is_refused_at_open_with_its_name_and_a_way_out() {
     for (tag, value, name) in [
-        (259, 34887, "LERC"),
+        (259, 34934, "JPEG XR"),
         (259, 6, "old-style JPEG"),
         (259, 12345, "12345"),
         (262, 8, "L*a*b*"),

@@ -68,7 +68,10 @@ impl Rows<'_> {
         row.resize(self.taps.len(), [0.0; 4]);
         let decoded = &self.decoded[..];
         for (out, &([left, right], fraction)) in row.iter_mut().zip(&self.taps) {
-            *out = mix(decoded[left as usize], decoded[right as usize], fraction);
+            // A weight of zero would turn an infinite texel into NaN.
+            let left = decoded[left as usize];
+            *out =
+                if fraction == 0.0 { left } else { mix(left, decoded[right as usize], fraction) };
         }
     }
 
@@ -81,7 +84,8 @@ impl Rows<'_> {
         }
         let [upper, lower] = numbers.map(|y| self.filtered[y as usize % 2].1.as_flattened());
         for ((out, upper), lower) in colors.as_flattened_mut().iter_mut().zip(upper).zip(lower) {
-            put(out, upper * (1.0 - tap.fraction) + lower * tap.fraction);
+            let mixed = upper * (1.0 - tap.fraction) + lower * tap.fraction;
+            put(out, if tap.fraction == 0.0 { *upper } else { mixed });
         }
     }
 }
@@ -218,7 +222,7 @@ impl<'a> Drawing<'a> {
         let is_copy = coarse.is_none()
             && self.texture.format == Format::RGBA8_SRGB
             && matches!(self.raster.alpha, Alpha::Opaque | Alpha::Data)
-            && self.raster.gain == 1.0
+            && (self.raster.gain, self.raster.stretch) == (1.0, None)
             && (0..).zip(&fine.taps).all(|(x, tap)| tap.0 == [x, x]);
         let (mut colors, weight) = (vec![[0.0; 4]; fine.taps.len()], self.blend);
         dispatch!(Level::new(), _simd => for (y, line) in self.lines(patch, pixels) {

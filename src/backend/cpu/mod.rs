@@ -51,7 +51,6 @@ impl Connect for Cpu {
         Ok(Capabilities {
             name: "cpu",
             holds_blocks: false,
-            holds_volumes: true,
             decodes: false,
             needs_polling: false,
             charges_by_row: false,

@@ -71,7 +71,6 @@ impl Atlas {
         Ok(Capabilities {
             name: "atlas",
             holds_blocks: true,
-            holds_volumes: false,
             decodes: true,
             needs_polling: true,
             charges_by_row: false,
@@ -255,22 +254,19 @@ impl AtlasStore {
         let (format, size) = (storage(layout.desc.format), layout.desc.format.unit_bytes());
         let mut copies = Vec::new();
         for piece @ &Piece { level, region, .. } in pieces {
-            // The places of a tail's levels in its page are those of `Spot::in_layer` in `miptail.cuh`.
-            let in_tail = layout.tail.and_then(|tail| level.checked_sub(tail.first_level));
-            let (left, top) = match in_tail.unwrap_or(0) {
-                nth @ ..2 => (nth * layout.tile.width / 2, 0),
-                nth => ((nth - 2) * layout.tile.width / 8, layout.tile.height / 2),
-            };
             let units = format.in_units(region);
             for (tile, part) in piece.parts(&layout) {
                 let (layers, layer) = find_page(&self.slabs, format, Run::page_of(runs, tile))?;
-                copies.push(PageCopy {
-                    offset: piece.bytes.start
-                        + units.index_of(format.in_units(part).start()) * size,
-                    pitch: units.width as usize * size,
-                    layers,
-                    to: Region::new(left, top, part.width, part.height).with_depth(layer, 1),
-                });
+                for slice in 0..part.depth {
+                    let first = format.in_units(part.with_depth(part.z + slice, 1)).start();
+                    let [left, top] = corner_in_page(&layout, level, slice);
+                    copies.push(PageCopy {
+                        offset: piece.bytes.start + units.index_of(first) * size,
+                        pitch: units.width as usize * size,
+                        layers,
+                        to: Region::new(left, top, part.width, part.height).with_depth(layer, 1),
+                    });
+                }
             }
         }
         let len = pieces.last().map_or(0, |piece| piece.bytes.end);
@@ -298,6 +294,22 @@ impl AtlasStore {
     }
 }
 
+/// Where a tile, a level of a tail, or a slice of either starts in its page. `Spot::in_layer` and
+/// `add_volume_level` in `miptail.cuh` read from the same places.
+fn corner_in_page(layout: &Layout, level: u32, slice: u32) -> [u32; 2] {
+    let (tile, nth) =
+        (layout.tile, layout.tail.map_or(0, |tail| level.saturating_sub(tail.first_level)));
+    if layout.desc.shape == Shape::Volume {
+        let page = Layout::square_tile(&TextureDesc::new(1, 1, layout.desc.format));
+        let across = page.width / tile.width;
+        return [
+            slice % across * tile.width + tile.width - (tile.width >> nth),
+            slice / across * tile.height,
+        ];
+    }
+    if nth < 2 { [nth * tile.width / 2, 0] } else { [(nth - 2) * tile.width / 8, tile.height / 2] }
+}
+
 /// The array through which a page is written in a storage format, and its layer there.
 fn find_page(slabs: &[Option<SlabArrays>], format: Format, page: Page) -> Result<(&Layers, u32)> {
     let slab = slabs.get((page.0 / SLAB_PAGES) as usize).and_then(Option::as_ref);
@@ -320,7 +332,8 @@ impl Store for AtlasStore {
         }
         let fits = |&level: &u32| {
             let extent = desc.level_extent(level);
-            2 * extent.width <= layout.tile.width && 2 * extent.height <= layout.tile.height
+            let axes = if desc.shape == Shape::Volume { 3 } else { 2 };
+            (0..axes).all(|axis| 2 * extent.axes()[axis] <= layout.tile.axes()[axis])
         };
         let first_level = (0..desc.levels()).find(fits).unwrap_or_default();
         let tail = Tail { first_level, pages: 1, per_layer: desc.shape == Shape::Layered };

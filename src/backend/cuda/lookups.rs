@@ -41,6 +41,8 @@ struct RawRaster {
     step: [f32; 2],
     inside: [[u32; 2]; 2],
     width: u32,
+    /// Its second number is 0 if there is none.
+    stretch: [f32; 2],
     gain: f32,
     background: [f32; 3],
     is_straight: u32,
@@ -103,6 +105,7 @@ impl Lookups {
             is_coverage: matches!(alpha, Alpha::Straight | Alpha::Premultiplied).into(),
             step,
             width,
+            stretch: raster.stretch.unwrap_or_default(),
             gain,
             background,
         };

@@ -25,6 +25,8 @@ mod sparse;
 mod tables;
 mod transfers;
 
+pub use decode::DeviceReader;
+
 use std::sync::Arc;
 
 use cudarc::driver::sys::CUdevice_attribute::*;
@@ -98,7 +100,7 @@ impl Cuda {
 
     /// Keeps pages in dense arrays, behind a table. It streams several times as fast as
     /// [`sparse`](Self::sparse), has no limit of size, and needs no virtual memory management. But it
-    /// holds no volumes, lends no plain texture objects, and filters between pages and levels in
+    /// lends no plain texture objects, and filters between pages and levels in
     /// software. `stream` is as for `sparse`.
     pub fn atlas(stream: impl Into<HostStream>) -> Result<Self> {
         Self::new(stream.into(), |context, _| Atlas::new(context).map(Scheme::Atlas))

@@ -48,7 +48,6 @@ impl Sparse {
         Ok(Capabilities {
             name: "sparse",
             holds_blocks: true,
-            holds_volumes: true,
             decodes: true,
             needs_polling: true,
             charges_by_row: true,

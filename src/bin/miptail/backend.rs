@@ -4,6 +4,7 @@ use clap::ValueEnum;
 use miptail::{Backend, Config, Cpu, Cuda, Streamer, TextureId};
 
 use crate::Result;
+use crate::work::Work;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Choice {
@@ -21,8 +22,14 @@ pub trait Job {
 }
 
 impl Choice {
-    pub fn run(self, budget: u64, job: impl Job) -> Result<()> {
-        let config = || Config::default().device_budget(budget);
+    pub fn run(self, budget: u64, work: &Work, job: impl Job) -> Result<()> {
+        let config = || {
+            work.threads
+                .into_iter()
+                .fold(Config::default().device_budget(budget), |config, threads| {
+                    config.workers(threads.into())
+                })
+        };
         let on_gpu = (self != Self::Cpu).then(|| {
             let stream = miptail::cuda::open(0)?.default_stream();
             let start = |backend| {
@@ -44,7 +51,7 @@ impl Choice {
                 let mut streamer = Streamer::new(Cpu::new(), config())?;
                 let id = job.add(&mut streamer)?;
                 if let Some(Err(reason)) = passed_over {
-                    eprintln!("using the CPU: {reason}");
+                    work.note(format!("using the CPU: {reason}"));
                 }
                 job.run(streamer, id)
             }

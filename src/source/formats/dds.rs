@@ -11,6 +11,10 @@ use crate::Result;
 use crate::source::{Input, Metadata};
 use crate::texture::{Alpha, Channels, ColorSpace, Encoding, Extent, Format};
 
+/// Where the flags of the pixel format are in the file, and the one that is `DDPF_NORMAL`.
+const PIXEL_FORMAT_FLAGS: usize = 80;
+const NORMAL_MAP: u32 = 1 << 31;
+
 pub(super) fn open(input: &Arc<Input>) -> Result<Opened> {
     let mut options = ParseOptions::default();
     (options.permissive, options.file_len) = (true, Some(input.len()));
@@ -34,12 +38,18 @@ pub(super) fn open(input: &Arc<Input>) -> Result<Opened> {
         DataLayout::Volume(volume) => volume.main().depth(),
         DataLayout::TextureArray(array) => u32::try_from(array.len()).unwrap_or(u32::MAX),
     };
-    // The old header cannot say, and nearly always holds colour.
-    let space = if header.is_srgb() || header.dx9().is_some() {
-        ColorSpace::Srgb
-    } else {
-        ColorSpace::Linear
+    // NVIDIA's tools flag a normal map. Otherwise the old header cannot say, and nearly always holds colour.
+    let flags = start
+        .get(PIXEL_FORMAT_FLAGS..)
+        .and_then(<[u8]>::first_chunk)
+        .map(|&word| u32::from_le_bytes(word));
+    let is_normal_map =
+        stored == BC3_UNORM_NORMAL || flags.is_some_and(|flags| flags & NORMAL_MAP != 0);
+    let stated = match () {
+        () if header.is_srgb() => Some(ColorSpace::Srgb),
+        () => (is_normal_map || header.dx9().is_none()).then_some(ColorSpace::Linear),
     };
+    let space = stated.unwrap_or(ColorSpace::Srgb);
     let alpha = match header.alpha_mode() {
         AlphaMode::Premultiplied => Alpha::Premultiplied,
         AlphaMode::Opaque | AlphaMode::Custom => Alpha::Data,
@@ -69,6 +79,11 @@ pub(super) fn open(input: &Arc<Input>) -> Result<Opened> {
         desc,
         texels,
         (0..count.min(desc.levels())).map(level).collect(),
-        Metadata::of("DDS"),
+        Metadata {
+            color_space: stated,
+            stored_type: format!("{stored:?}"),
+            compression: "none".into(),
+            ..Metadata::of("DDS")
+        },
     )
 }

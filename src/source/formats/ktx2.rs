@@ -89,11 +89,6 @@ pub(super) fn open(input: &Arc<Input>, options: &OpenOptions) -> Result<Opened> 
     }
     input.read_into(0, &mut bytes)?;
     let header = Header::from_bytes(&bytes).map_err(|error| input.error(error))?;
-    let vk = header
-        .format
-        .ok_or_else(|| input.error(format!("Basis Universal texels cannot be read: {WAY_OUT}")))?;
-    let texels = texels(vk)
-        .ok_or_else(|| input.error(format!("texels of {vk:?} cannot be read: {WAY_OUT}")))?;
     let keys = input.read(
         header.index.kvd_byte_offset.into(),
         header.index.kvd_byte_length.min(MAX_KEY_BYTES).into(),
@@ -103,6 +98,93 @@ pub(super) fn open(input: &Arc<Input>, options: &OpenOptions) -> Result<Opened> 
         Some(value.strip_suffix(b"\0").unwrap_or(value))
     };
     let swizzle = value("KTXswizzle").filter(|_| !options.is_as_stored);
+    let descriptor = Descriptor::read(input, &header)?;
+    let space = if descriptor.is_srgb || header.format.is_some_and(is_srgb) {
+        ColorSpace::Srgb
+    } else {
+        ColorSpace::Linear
+    };
+    let mut opened = match header.format {
+        Some(vk) => open_surfaces(
+            input,
+            &header,
+            texels_through(input, vk, swizzle, options)?,
+            space,
+            descriptor.alpha,
+        )?,
+        None if !matches!(
+            swizzle,
+            None | Some(b"rgba" | b"rgb1" | b"rrr1" | b"rrrg" | b"rg01" | b"r001")
+        ) =>
+        {
+            return Err(unknown_swizzle(input, swizzle.unwrap_or_default()));
+        }
+        #[cfg(feature = "basis")]
+        None => super::basis::open(
+            input,
+            &header,
+            space,
+            descriptor.alpha,
+            descriptor.has_green_in_alpha,
+        )?,
+        #[cfg(not(feature = "basis"))]
+        None => return Err(super::needs_feature(input, "Basis Universal", "basis")),
+    };
+    opened.metadata.color_space = Some(space);
+    opened.orientation = match value("KTXorientation").and_then(|axes| axes.first_chunk()) {
+        Some(b"ru") => Orientation::FlipVertical,
+        Some(b"ld") => Orientation::FlipHorizontal,
+        Some(b"lu") => Orientation::Rotate180,
+        _ => Orientation::NoTransforms,
+    };
+    Ok(opened)
+}
+
+/// What the Data Format Descriptor adds to the format.
+struct Descriptor {
+    is_srgb: bool,
+    alpha: Alpha,
+    /// Basis Universal keeps a second channel of data there.
+    #[cfg_attr(not(feature = "basis"), expect(dead_code))]
+    has_green_in_alpha: bool,
+}
+
+impl Descriptor {
+    fn read(input: &Input, header: &Header) -> Result<Self> {
+        const SRGB_TRANSFER: u8 = 2;
+        const ETC1S: u8 = 163;
+        const UASTC: u8 = 166;
+        // Its basic block, with two samples.
+        let mut bytes = [0; 60];
+        input.read_into(
+            header.index.dfd_byte_offset.into(),
+            &mut bytes[..header.index.dfd_byte_length.min(60) as usize],
+        )?;
+        let (model, transfer, flags, channels) =
+            (bytes[12], bytes[14], bytes[15], [bytes[31] & 15, bytes[47] & 15]);
+        Ok(Self {
+            is_srgb: transfer == SRGB_TRANSFER,
+            alpha: if flags & 1 == 1 { Alpha::Premultiplied } else { Alpha::Straight },
+            has_green_in_alpha: matches!((model, channels), (ETC1S, [3, 4]) | (UASTC, [5, _])),
+        })
+    }
+}
+
+fn unknown_swizzle(input: &Input, swizzle: &[u8]) -> crate::Error {
+    input.error(format!(
+        "the swizzle {} cannot be followed: open it as stored",
+        swizzle.escape_ascii()
+    ))
+}
+
+fn texels_through(
+    input: &Input,
+    vk: Vk,
+    swizzle: Option<&[u8]>,
+    options: &OpenOptions,
+) -> Result<Texels> {
+    let texels = texels(vk)
+        .ok_or_else(|| input.error(format!("texels of {vk:?} cannot be read: {WAY_OUT}")))?;
     let texels = match (swizzle, texels.format.channels()) {
         (Some(b"rrrg"), Channels::Rg)
             if matches!(vk, Vk::R8G8_UNORM | Vk::R8G8_SRGB | Vk::R16G16_UNORM) =>
@@ -113,20 +195,25 @@ pub(super) fn open(input: &Arc<Input>, options: &OpenOptions) -> Result<Opened> 
         | (Some(b"rrr1" | b"r001"), Channels::Grey)
         | (Some(b"rg01"), Channels::Rg) => texels,
         (Some(b"rgb1"), _) if !texels.has_alpha => texels,
-        (Some(other), _) => {
-            return Err(input.error(format!(
-                "the swizzle {} cannot be followed: open it as stored",
-                other.escape_ascii()
-            )));
-        }
+        (Some(other), _) => return Err(unknown_swizzle(input, other)),
     };
     if vk == Vk::R8G8_SRGB && texels.format.channels() == Channels::Rg && !options.is_as_stored {
         return Err(input.error(format!("two channels of sRGB colour cannot be read: {WAY_OUT}")));
     }
-    let inflate: Option<Inflate> = match header.supercompression_scheme {
-        None => None,
-        Some(SupercompressionScheme::Zstandard) => Some(streams::unzstd),
-        Some(SupercompressionScheme::ZLIB) => Some(streams::unzlib),
+    Ok(texels)
+}
+
+fn open_surfaces(
+    input: &Arc<Input>,
+    header: &Header,
+    texels: Texels,
+    space: ColorSpace,
+    alpha: Alpha,
+) -> Result<Opened> {
+    let (inflate, compression): (Option<Inflate>, _) = match header.supercompression_scheme {
+        None => (None, "none"),
+        Some(SupercompressionScheme::Zstandard) => (Some(streams::unzstd), "zstd"),
+        Some(SupercompressionScheme::ZLIB) => (Some(streams::unzlib), "deflate"),
         Some(other) => {
             return Err(
                 input.error(format!("supercompression {other:?} cannot be read: {WAY_OUT}"))
@@ -138,13 +225,6 @@ pub(super) fn open(input: &Arc<Input>, options: &OpenOptions) -> Result<Opened> 
     if is_volume && layers > 1 {
         return Err(input.error("an array of volumes cannot be read: give each volume a file"));
     }
-    let mut descriptor = [0; 16];
-    input.read_into(
-        header.index.dfd_byte_offset.into(),
-        &mut descriptor[..header.index.dfd_byte_length.min(16) as usize],
-    )?;
-    let alpha = if descriptor[15] & 1 == 1 { Alpha::Premultiplied } else { Alpha::Straight };
-    let space = if is_srgb(vk) { ColorSpace::Srgb } else { ColorSpace::Linear };
     let extent = Extent {
         width: header.pixel_width,
         height: header.pixel_height.max(1),
@@ -176,11 +256,12 @@ pub(super) fn open(input: &Arc<Input>, options: &OpenOptions) -> Result<Opened> 
             packed,
         });
     }
-    let orientation = match value("KTXorientation").and_then(|axes| axes.first_chunk()) {
-        Some(b"ru") => Orientation::FlipVertical,
-        Some(b"ld") => Orientation::FlipHorizontal,
-        Some(b"lu") => Orientation::Rotate180,
-        _ => Orientation::NoTransforms,
-    };
-    Ok(Opened { orientation, ..surfaces::open(input, desc, texels, levels, Metadata::of("KTX2"))? })
+    let stored_type = header.format.map(|vk| format!("{vk:?}")).unwrap_or_default();
+    surfaces::open(
+        input,
+        desc,
+        texels,
+        levels,
+        Metadata { stored_type, compression: compression.into(), ..Metadata::of("KTX2") },
+    )
 }

@@ -1,25 +1,39 @@
 //! One reader for each format, and the choice among them, which goes by a file's first bytes.
 
+#[cfg(feature = "basis")]
+mod basis;
 #[cfg(feature = "dds")]
 mod dds;
+#[cfg(feature = "dicom")]
+mod dicom;
 #[cfg(feature = "exr")]
 mod exr;
 #[cfg(feature = "ktx2")]
 mod ktx2;
+mod page;
 mod picture;
 mod png;
+mod stack;
 #[cfg(any(feature = "dds", feature = "ktx2"))]
 mod surfaces;
 pub(crate) mod tiff;
+#[cfg(feature = "zarr")]
+mod zarr;
 
 use std::ops::Range;
+use std::path::Path;
 use std::sync::Arc;
 
 use image::metadata::Orientation;
 
-use super::adapt::{decompressed, linearised, upright};
-use super::{Input, Metadata, OpenOptions, Prefetched, SourceInfo, TileSource};
-use crate::texture::{Channels, ColorSpace, Hints, Region};
+use super::adapt::{decompressed, linearised, one_layer, remultiplied, through_profile, upright};
+use super::contents::{Selection, choose_picture};
+use super::{
+    Axis, AxisKind, Bands, Input, Metadata, OpenOptions, Place, Prefetched, SourceInfo, TileSource,
+    no_bands,
+};
+use crate::codec::icc;
+use crate::texture::{Channels, ColorSpace, Hints, Region, Shape};
 use crate::{Error, Result, TileCoding};
 
 /// The part of a reader that knows its format.
@@ -27,9 +41,18 @@ trait Decoder: Send + Sync {
     /// The arguments have been checked.
     fn read(&self, level: usize, region: Region, out: &mut [u8]) -> Result<()>;
 
-    /// The bytes that a read will need, as far as they are known.
-    fn ranges(&self, _level: usize, _region: Region) -> Vec<Range<u64>> {
-        Vec::new()
+    fn bands(&self) -> Option<Bands> {
+        None
+    }
+
+    /// For a decoder that has bands. The arguments have been checked.
+    fn read_bands(&self, _level: usize, _region: Region, _out: &mut [u8]) -> Result<()> {
+        Err(no_bands())
+    }
+
+    /// As [`TileSource::prefetch`], for a distant file. The tiles are within the level.
+    fn prefetch(&self, _level: usize, _tiles: &[Region]) -> Option<Prefetched> {
+        None
     }
 
     /// As [`TileSource::coding`].
@@ -78,10 +101,20 @@ impl TileSource for FileSource {
         self.1.metadata.clone()
     }
 
+    fn bands(&self) -> Option<Bands> {
+        self.1.decoder.bands()
+    }
+
+    fn read_bands(&self, level: u32, region: Region, out: &mut [u8]) -> Result<()> {
+        self.1.info.check_bands(self.bands(), level, region, out)?;
+        let read = contained(&self.0, || self.1.decoder.read_bands(level as usize, region, out));
+        self.0.check_unchanged().and(read)
+    }
+
     fn prefetch(&self, level: u32, tiles: &[Region]) -> Option<Prefetched> {
-        let extent = self.1.info.levels.get(level as usize)?.extent;
-        let tiles = tiles.iter().filter(|tile| tile.is_within(extent));
-        self.0.prefetch(tiles.flat_map(|&tile| self.1.decoder.ranges(level as usize, tile)))
+        let extent = self.1.info.levels.get(level as usize).filter(|_| self.0.is_distant())?.extent;
+        let tiles: Vec<_> = tiles.iter().copied().filter(|tile| tile.is_within(extent)).collect();
+        self.1.decoder.prefetch(level as usize, &tiles)
     }
 
     /// A distant file is bound by its network, and the host cache spares it requests.
@@ -113,12 +146,58 @@ impl TileSource for FileSource {
     }
 }
 
-pub(crate) fn open(input: &Arc<Input>, options: &OpenOptions) -> Result<Arc<dyn TileSource>> {
-    if options.channels.len() > 4 {
-        return Err(input.error("at most four channels can be chosen"));
+/// Opens a file, or a folder that holds one picture.
+pub(crate) fn open_place(
+    place: &Place,
+    name: &Path,
+    options: &OpenOptions,
+) -> Result<Arc<dyn TileSource>> {
+    let is_folder = match place {
+        Place::Local(path) => path.is_dir(),
+        // A server cannot say, so this goes by the name that Zarr's specification asks for.
+        _ => name.ancestors().any(|part| part.extension().is_some_and(|end| end == "zarr")),
+    };
+    let is_zarr_metadata = name
+        .file_name()
+        .is_some_and(|own| ["zarr.json", ".zattrs", ".zarray"].iter().any(|name| own == *name));
+    if !is_folder && !is_zarr_metadata {
+        return open(&place.open(name)?, options);
     }
-    let mut opened = contained(input, || match &input.read(0, input.len().min(4))?[..] {
-        b"II*\0" | b"II+\0" | b"MM\0*" | b"MM\0+" => tiff::open(input, options),
+    let folder = Input::folder(name, if is_zarr_metadata { place.parent() } else { place.clone() });
+    finish(&folder, contained(&folder, || open_folder(&folder, options))?, options)
+}
+
+#[cfg_attr(not(any(feature = "dicom", feature = "zarr")), expect(unused_variables))]
+fn open_folder(folder: &Arc<Input>, options: &OpenOptions) -> Result<Opened> {
+    #[cfg(feature = "zarr")]
+    if let Some(opened) = zarr::open(folder, options)? {
+        return Ok(opened);
+    }
+    #[cfg(feature = "dicom")]
+    if let Some(opened) = dicom::open_folder(folder, options)? {
+        return Ok(opened);
+    }
+    Err(folder.error(match cfg!(all(feature = "dicom", feature = "zarr")) {
+        true => "not a regular file, nor a folder that holds an OME-Zarr or a DICOM slide",
+        false => "not a regular file: a folder needs miptail's features `zarr` and `dicom`",
+    }))
+}
+
+pub(crate) fn open(input: &Arc<Input>, options: &OpenOptions) -> Result<Arc<dyn TileSource>> {
+    finish(input, contained(input, || read_headers(input, options))?, options)
+}
+
+fn read_headers(input: &Arc<Input>, options: &OpenOptions) -> Result<Opened> {
+    let start = input.read(0, input.len().min(132))?;
+    // A DICOM file may start as a TIFF too, which then shows only one of the slide's levels.
+    if start.get(128..) == Some(b"DICM") && (cfg!(feature = "dicom") || !tiff::is_tiff(&start)) {
+        #[cfg(feature = "dicom")]
+        return dicom::open(input, options);
+        #[cfg(not(feature = "dicom"))]
+        return Err(needs_feature(input, "DICOM", "dicom"));
+    }
+    match start.get(..4).unwrap_or_default() {
+        _ if tiff::is_tiff(&start) => tiff::open(input, options),
         b"\x89PNG" => png::open(input),
         #[cfg(feature = "exr")]
         b"v/1\x01" => exr::open(input, options),
@@ -127,28 +206,104 @@ pub(crate) fn open(input: &Arc<Input>, options: &OpenOptions) -> Result<Arc<dyn 
         #[cfg(feature = "ktx2")]
         b"\xabKTX" => ktx2::open(input, options),
         _ => picture::open(input),
-    })?;
-    if !options.channels.is_empty() && opened.metadata.channels.is_empty() {
-        return Err(input.error("channels can be chosen only from EXR, and grey or RGB TIFF"));
     }
-    opened.metadata.name = input.path().display().to_string();
-    opened.info.desc = options.apply(opened.info.desc);
-    opened.info.validate().map_err(|error| input.error(error))?;
-    for level in opened.info.stored_levels() {
+}
+
+/// Applies the settings that mean the same for every format.
+fn finish(
+    input: &Arc<Input>,
+    mut opened: Opened,
+    options: &OpenOptions,
+) -> Result<Arc<dyn TileSource>> {
+    if options.channels.len() > 4 {
+        return Err(input.error("at most four channels can be chosen"));
+    } else if !options.channels.is_empty() && opened.metadata.channels.is_empty() {
+        let has_planes = opened.metadata.axes.iter().any(|axis| axis.kind == AxisKind::Channel);
+        return Err(input.error(match has_planes {
+            true => "its channels are planes: choose one as a plane or as a layer",
+            false => "channels can be chosen only from EXR, and grey or RGB TIFF",
+        }));
+    } else if opened.metadata.pictures.is_empty() {
+        choose_picture(&[], 0, options, input)?;
+    }
+    let layer = if opened.metadata.axes.is_empty() {
+        choose_layer(input, &mut opened, options)?
+    } else {
+        None
+    };
+    let Opened { info, metadata, .. } = &mut opened;
+    metadata.name = input.path().display().to_string();
+    if metadata.stored_type.is_empty() {
+        metadata.stored_type = info.desc.format.to_string();
+    }
+    let (profile_name, profile_space) =
+        metadata.icc_profile.as_deref().map(icc::describe).unwrap_or_default();
+    (metadata.icc_profile_name, metadata.color_space) =
+        (profile_name, metadata.color_space.or(profile_space));
+    if let Some(space) = metadata.color_space {
+        info.desc.format = info.desc.format.with_color_space(space);
+    }
+    info.desc = options.apply(info.desc);
+    metadata.origin.is_srgb =
+        options.chosen_color_space().or(metadata.color_space) == Some(ColorSpace::Srgb);
+    if options.is_labels {
+        let kept = if metadata.origin.has_nearest_levels { info.levels.len() } else { 1 };
+        *info = SourceInfo::with_levels(info.desc, info.levels[..kept].to_vec()).labels();
+        metadata.origin.variant += "labels;";
+    }
+    info.validate().map_err(|error| input.error(error))?;
+    for level in info.stored_levels() {
         let tile = level.tile.map(|tile| Region::of_tile([0; 3], tile, level.extent).extent());
-        input.check_expansion(tile.map_or(0, |tile| opened.info.desc.format.bytes_for(tile)))?;
+        let bytes = tile.map_or(0, |tile| info.desc.format.bytes_for(tile));
+        // The readers of pictures in several files check each file themselves.
+        input.check_expansion(if metadata.origin.has_companions { 0 } else { bytes })?;
     }
     input.release();
 
-    let (orientation, why_plain) = (opened.orientation, opened.info.why_not_compressed());
+    let orientation = opened.orientation;
     let mut source: Arc<dyn TileSource> = Arc::new(FileSource(input.clone(), opened));
-    if let Some(why) = why_plain {
+    if let Some(layer) = layer {
+        source = one_layer(source, layer);
+    }
+    if let Some(why) = source.info().why_not_compressed() {
         source = decompressed(source, why);
     }
     if !options.is_as_stored {
         source = upright(source, orientation);
     }
-    Ok(if options.color_space == Some(ColorSpace::Srgb) { linearised(source) } else { source })
+    convert_color(source, options)
+        .map_err(|reason| input.error(format!("its ICC profile {reason}")))
+}
+
+/// For a reader that leaves the choice of planes to others. Returns the one layer to keep, if there is one.
+fn choose_layer(input: &Input, opened: &mut Opened, options: &OpenOptions) -> Result<Option<u32>> {
+    let desc = opened.info.desc;
+    let kind = if desc.shape == Shape::Volume { AxisKind::Depth } else { AxisKind::Page };
+    let selection = Selection::new(vec![Axis::new(kind, desc.extent.depth)], options, input)?;
+    let layer = selection.axes.first().and_then(|axis| axis.chosen);
+    if options.is_volume && layer.is_none() {
+        let volume = desc.volume(desc.extent.depth);
+        opened.info = SourceInfo::with_levels(volume, opened.info.levels.clone());
+    }
+    opened.metadata.axes = selection.axes;
+    Ok(layer)
+}
+
+/// Brings colour to what a sampler can filter. Fails with the end of a sentence about the ICC profile.
+fn convert_color(
+    source: Arc<dyn TileSource>,
+    options: &OpenOptions,
+) -> Result<Arc<dyn TileSource>, String> {
+    let (metadata, chosen) = (source.metadata(), options.chosen_color_space());
+    let profile = metadata.icc_profile.filter(|_| options.applies_icc_profile && chosen.is_none());
+    if let Some(profile) = profile.filter(|_| metadata.color_space != Some(ColorSpace::Srgb)) {
+        return through_profile(source, &profile);
+    }
+    let source = match chosen.or(metadata.color_space.filter(|_| !options.is_as_stored)) {
+        Some(ColorSpace::Srgb) => linearised(source),
+        _ => source,
+    };
+    Ok(if options.is_as_stored { source } else { remultiplied(source) })
 }
 
 /// Runs a decoder. They are other crates', so this catches their panics, and does not trust them to
@@ -161,6 +316,30 @@ fn contained<T>(input: &Input, decode: impl FnOnce() -> Result<T>) -> Result<T> 
 
 fn needs_feature(input: &Input, what: &str, feature: &str) -> Error {
     input.error(format!("{what} needs miptail's feature `{feature}`"))
+}
+
+/// The error for a kind of file that libvips is known to convert.
+fn convert_with_vips(input: &Input, what: &str) -> Error {
+    input.error(format!(
+        "{what} cannot be read: convert it, as `vips tiffsave IN OUT.tif --tile --pyramid` does"
+    ))
+}
+
+/// For [`Decoder::read_coded`], where each tile's bytes are read or put together by themselves.
+fn one_after_another(
+    tiles: impl Iterator<Item = Result<Option<Vec<u8>>>>,
+    out: &mut [u8],
+) -> Result<Option<Vec<Range<usize>>>> {
+    let mut places = Vec::<Range<usize>>::new();
+    for bytes in tiles {
+        let start = places.last().map_or(0, |last| last.end);
+        let Some(bytes) = bytes?.filter(|bytes| bytes.len() <= out.len() - start) else {
+            return Ok(None);
+        };
+        out[start..][..bytes.len()].copy_from_slice(&bytes);
+        places.push(start..start + bytes.len());
+    }
+    Ok(Some(places))
 }
 
 /// What holds this many samples a texel: grey, grey and alpha, or colour.

@@ -1,14 +1,15 @@
 //! JPEG and the smaller formats of the `image` crate, as one tile: it cannot decode less than all.
 
+use std::io::Cursor;
 use std::sync::Arc;
 
 use image::metadata::Orientation;
 use image::{ColorType, ImageDecoder, ImageFormat, codecs};
 
-use super::{Decoder, Opened, channels_for, needs_feature};
+use super::{Decoder, Opened, channels_for, convert_with_vips, needs_feature};
 use crate::Result;
 use crate::codec::color::add_alpha;
-use crate::source::{Input, Metadata, SourceInfo};
+use crate::source::{Input, Metadata, SampleType, SourceInfo};
 use crate::texture::{Alpha, Encoding, Format, Region, TextureDesc};
 
 struct Picture {
@@ -19,7 +20,7 @@ struct Picture {
 
 pub(super) fn open(input: &Arc<Input>) -> Result<Opened> {
     let container = recognise(input)?;
-    let mut decoder = decoder(input, container)?;
+    let mut decoder = decoder(input, container, jpeg_headers)?;
     let color = decoder.color_type();
     let encoding = match color {
         ColorType::L8 | ColorType::La8 | ColorType::Rgb8 | ColorType::Rgba8 => Encoding::Srgb8,
@@ -38,6 +39,12 @@ pub(super) fn open(input: &Arc<Input>) -> Result<Opened> {
     });
     // A damaged profile or orientation should not cost the picture.
     let metadata = Metadata {
+        stored_type: SampleType::of(encoding).to_string(),
+        compression: match container {
+            ImageFormat::Jpeg => "JPEG".into(),
+            ImageFormat::WebP => "WebP".into(),
+            _ => String::new(),
+        },
         icc_profile: decoder.icc_profile().ok().flatten(),
         ..Metadata::of(&name_of(container).to_uppercase())
     };
@@ -68,21 +75,21 @@ fn name_of(container: ImageFormat) -> &'static str {
 }
 
 fn recognise(input: &Input) -> Result<ImageFormat> {
-    let start = input.read(0, input.len().min(132))?;
+    let start = input.read(0, input.len().min(32))?;
     let has = |at: usize, mark: &[u8]| start.get(at..).is_some_and(|rest| rest.starts_with(mark));
-    let others: [(_, &[u8], _); 7] = [
+    let others: [(_, &[u8], _); 5] = [
         (0, b"\0\0\0\x0cjP  ", "JPEG 2000 outside a TIFF"),
         (0, b"\xff\x4f\xff\x51", "JPEG 2000 outside a TIFF"),
-        (0, b"\xff\x0a", "JPEG XL"),
-        (4, b"JXL ", "JPEG XL"),
+        (0, b"\xff\x0a", "JPEG XL outside a TIFF"),
+        (4, b"JXL ", "JPEG XL outside a TIFF"),
         (4, b"ftyp", "HEIF or AVIF"),
-        (0, b"8BPS", "a Photoshop document"),
-        (128, b"DICM", "DICOM"),
     ];
     if let Some((.., name)) = others.iter().find(|(at, mark, _)| has(*at, mark)) {
-        return Err(input.error(format!(
-            "{name} cannot be read: convert it to TIFF, as `vips tiffsave --tile --pyramid` does"
-        )));
+        return Err(convert_with_vips(input, name));
+    } else if has(0, b"8BPS") {
+        return Err(input.error(
+            "a Photoshop document cannot be read: convert it, as `oiiotool IN -o OUT.tif` does",
+        ));
     } else if has(0, b"\xabKTX") {
         return Err(needs_feature(input, "KTX", "ktx2"));
     }
@@ -95,7 +102,12 @@ fn recognise(input: &Input) -> Result<ImageFormat> {
         .ok_or_else(|| input.error("not a picture in any known format"))
 }
 
-fn decoder(input: &Arc<Input>, container: ImageFormat) -> Result<Box<dyn ImageDecoder>> {
+/// The JPEG decoder takes all its bytes at once, so `jpeg_bytes` reads only those that are needed.
+fn decoder(
+    input: &Arc<Input>,
+    container: ImageFormat,
+    jpeg_bytes: fn(&Input) -> Result<Vec<u8>>,
+) -> Result<Box<dyn ImageDecoder>> {
     fn boxed(
         decoder: image::ImageResult<impl ImageDecoder + 'static>,
     ) -> image::ImageResult<Box<dyn ImageDecoder>> {
@@ -103,7 +115,7 @@ fn decoder(input: &Arc<Input>, container: ImageFormat) -> Result<Box<dyn ImageDe
     }
     let reader = input.reader(0);
     let decoder = match container {
-        ImageFormat::Jpeg => boxed(codecs::jpeg::JpegDecoder::new(reader)),
+        ImageFormat::Jpeg => boxed(codecs::jpeg::JpegDecoder::new(Cursor::new(jpeg_bytes(input)?))),
         #[cfg(feature = "webp")]
         ImageFormat::WebP => boxed(codecs::webp::WebPDecoder::new(reader)),
         #[cfg(feature = "pictures")]
@@ -140,27 +152,44 @@ fn decoder(input: &Arc<Input>, container: ImageFormat) -> Result<Box<dyn ImageDe
         .map_err(|error| input.error(error))
 }
 
-/// Whether an end marker follows the first scan. The decoder would make up the rest in grey.
-fn jpeg_ends(mut bytes: &[u8]) -> bool {
+/// What follows the marker of a JPEG's first scan.
+fn jpeg_scans(mut bytes: &[u8]) -> Option<&[u8]> {
     loop {
         bytes = match bytes {
-            [0xff, 0xda, scans @ ..] => return scans.windows(2).any(|pair| pair == [0xff, 0xd9]),
+            [0xff, 0xda, scans @ ..] => return Some(scans),
             [0xff, 0xc0..0xd0 | 0xdb..=0xfe, high, low, ..] => {
-                bytes.get(2 + usize::from(u16::from_be_bytes([*high, *low]))..).unwrap_or_default()
+                bytes.get(2 + usize::from(u16::from_be_bytes([*high, *low]))..)?
             }
             [_, rest @ ..] => rest,
-            [] => return false,
+            [] => return None,
         }
+    }
+}
+
+/// Enough of a JPEG to hold its headers, that of its first scan included.
+fn jpeg_headers(input: &Input) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    while (bytes.len() as u64) < input.len()
+        && jpeg_scans(&bytes).is_none_or(|scans| scans.len() < 32)
+    {
+        let done = bytes.len() as u64;
+        bytes.extend(input.read(done, done.max(64 << 10).min(input.len() - done))?);
+    }
+    Ok(bytes)
+}
+
+/// All of a JPEG, if an end marker follows its first scan. The decoder would make up the rest in grey.
+fn whole_jpeg(input: &Input) -> Result<Vec<u8>> {
+    let bytes = input.read(0, input.len())?;
+    match jpeg_scans(&bytes).and_then(|scans| memchr::memmem::find(scans, &[0xff, 0xd9])) {
+        Some(_) => Ok(bytes),
+        None => Err(input.error("truncated: its JPEG has no end")),
     }
 }
 
 impl Decoder for Picture {
     fn read(&self, _: usize, _: Region, out: &mut [u8]) -> Result<()> {
-        if self.container == ImageFormat::Jpeg && !jpeg_ends(&self.input.read(0, self.input.len())?)
-        {
-            return Err(self.input.error("truncated: its JPEG has no end"));
-        }
-        let decoder = decoder(&self.input, self.container)?;
+        let decoder = decoder(&self.input, self.container, whole_jpeg)?;
         let is_rgb = decoder.color_type().channel_count() == 3;
         let len = if is_rgb { out.len() / 4 * 3 } else { out.len() };
         if decoder.total_bytes() != len as u64 {

@@ -10,7 +10,7 @@ use crate::Result;
 use crate::codec::color::add_alpha;
 use crate::source::io::Reader;
 use crate::source::{Input, Metadata, PixelSize, SourceInfo, StoredLevel};
-use crate::texture::{Alpha, Encoding, Extent, Format, Region, TextureDesc};
+use crate::texture::{Alpha, ColorSpace, Encoding, Extent, Format, Region, TextureDesc};
 
 const BAND_ROWS: u32 = 32;
 
@@ -32,13 +32,16 @@ fn start(input: &Arc<Input>) -> Result<png::Reader<Reader>> {
 pub(super) fn open(input: &Arc<Input>) -> Result<Opened> {
     let reader = start(input)?;
     let (header, (color, depth)) = (reader.info(), reader.output_color_type());
-    let is_linear =
-        header.srgb.is_none() && header.gamma().is_some_and(|gamma| gamma.into_scaled() == 100_000);
-    let encoding = match depth {
-        png::BitDepth::Sixteen => Encoding::Unorm16,
-        _ if is_linear => Encoding::Unorm8,
-        _ => Encoding::Srgb8,
+    // A gamma of 1/2.2 is what writers put on any picture, so on grey it does not make heights into colour.
+    let color_space = match header.gamma().map(png::ScaledFloat::into_scaled) {
+        _ if header.srgb.is_some() => Some(ColorSpace::Srgb),
+        _ if header.icc_profile.is_some() => None,
+        Some(100_000) => Some(ColorSpace::Linear),
+        Some(45_450..=45_460) if color.samples() > 2 => Some(ColorSpace::Srgb),
+        _ => None,
     };
+    let encoding =
+        if depth == png::BitDepth::Sixteen { Encoding::Unorm16 } else { Encoding::Srgb8 };
     let alpha = if color.samples() % 2 == 0 { Alpha::Straight } else { Alpha::Opaque };
     let desc = TextureDesc::new(
         header.width,
@@ -56,6 +59,9 @@ pub(super) fn open(input: &Arc<Input>) -> Result<Opened> {
         .pixel_dims
         .filter(|dims| dims.unit == png::Unit::Meter && dims.xppu.min(dims.yppu) > 0);
     let metadata = Metadata {
+        stored_type: format!("uint{}", header.bit_depth as u8),
+        compression: "deflate".into(),
+        color_space,
         icc_profile: header.icc_profile.as_deref().map(Into::into),
         pixel_size: density.map(|dims| {
             PixelSize::Metres([dims.xppu, dims.yppu].map(|count| 1.0 / f64::from(count)))

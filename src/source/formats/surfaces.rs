@@ -7,7 +7,7 @@ use dds::{ColorFormat, ImageViewMut, PixelInfo, Size};
 
 use super::{Decoder, Opened};
 use crate::Result;
-use crate::source::{Input, Metadata, SourceInfo, StoredLevel, zeroed};
+use crate::source::{Input, Metadata, Prefetched, SourceInfo, StoredLevel, zeroed};
 use crate::texture::{
     Alpha, Block, Channels, ColorSpace, Encoding, Extent, Format, Region, TextureDesc,
 };
@@ -214,6 +214,13 @@ impl Decoder for Surfaces {
         self.texels.convert(stored, &bytes, out).map_err(|error| self.input.error(error))
     }
 
+    fn prefetch(&self, level: usize, tiles: &[Region]) -> Option<Prefetched> {
+        self.input.prefetch(tiles.iter().flat_map(|&tile| self.ranges(level, tile)))
+    }
+}
+
+impl Surfaces {
+    /// The bytes that hold a region, unless its level is compressed as a whole.
     fn ranges(&self, level: usize, region: Region) -> Vec<Range<u64>> {
         let Level { offset, stride, packed: None } = self.levels[level] else { return Vec::new() };
         let (format, unit) = (self.texels.format, self.texels.unit as u64);

@@ -10,6 +10,7 @@ use std::sync::{Arc, Weak};
 use lru::LruCache;
 use parking_lot::Mutex;
 
+use super::Place;
 use crate::source::{Prefetched, zeroed};
 use crate::{Error, Hints, Result};
 
@@ -23,7 +24,7 @@ const MERGE_CAP: u64 = 4 << 20;
 /// In a local file, it is quicker to read through a gap of this size than to read twice.
 const LOCAL_GAP: u64 = 256;
 /// One prefetch holds at most this much.
-const PREFETCH_CAP: u64 = 16 << 20;
+const PREFETCH_CAP: u64 = 32 << 20;
 /// Deflate expands 1032 times at most, and a bit may then become a byte.
 const MAX_EXPANSION: u64 = 16384;
 const ANY_FILE_MAY_HOLD: u64 = 256 << 20;
@@ -94,6 +95,7 @@ type Chunk = (u64, Vec<u8>);
 /// A named file, as the readers use it.
 pub(crate) struct Input {
     name: PathBuf,
+    pub place: Place,
     bytes: Box<dyn ByteSource>,
     len: u64,
     is_distant: bool,
@@ -103,17 +105,26 @@ pub(crate) struct Input {
 }
 
 impl Input {
-    pub fn new(name: &Path, bytes: Box<dyn ByteSource>) -> Arc<Self> {
-        let (len, is_distant, blocks) =
-            (bytes.size(), bytes.is_distant(), LruCache::sparse(BLOCKS_KEPT).into());
+    pub fn new(name: &Path, place: Place, bytes: impl ByteSource + 'static) -> Arc<Self> {
+        let (len, is_distant, blocks) = (
+            bytes.size(),
+            bytes.is_distant() || place.is_remote(),
+            LruCache::sparse(BLOCKS_KEPT).into(),
+        );
         Arc::new(Self {
             name: name.into(),
-            bytes,
+            place,
+            bytes: Box::new(bytes),
             len,
             is_distant,
             blocks,
             prefetched: Mutex::default(),
         })
+    }
+
+    /// Stands for a folder, which has a name and a place but no bytes.
+    pub fn folder(name: &Path, place: Place) -> Arc<Self> {
+        Self::new(name, place, Vec::new())
     }
 
     pub fn path(&self) -> &Path {
@@ -160,11 +171,7 @@ impl Input {
         if !self.is_distant {
             return self.read_source(offset, out);
         }
-        let holds = |chunk: &Arc<Chunk>| {
-            chunk.0 <= offset && offset + len <= chunk.0 + chunk.1.len() as u64
-        };
-        let chunk = self.prefetched.lock().iter().filter_map(Weak::upgrade).find(holds);
-        if let Some(chunk) = chunk {
+        if let Some(chunk) = self.prefetched_chunk(offset, len) {
             return copy_from(&chunk.1, offset - chunk.0, out);
         } else if len > SMALL_READ {
             return self.read_source(offset, out);
@@ -177,6 +184,13 @@ impl Input {
             offset += part.len() as u64;
         }
         Ok(())
+    }
+
+    fn prefetched_chunk(&self, offset: u64, len: u64) -> Option<Arc<Chunk>> {
+        let holds = |chunk: &Arc<Chunk>| {
+            chunk.0 <= offset && offset + len <= chunk.0 + chunk.1.len() as u64
+        };
+        self.prefetched.lock().iter().filter_map(Weak::upgrade).find(holds)
     }
 
     fn read_source(&self, offset: u64, out: &mut [u8]) -> Result<()> {
@@ -196,33 +210,43 @@ impl Input {
         Ok(self.blocks.lock().get_or_insert(index, || block.into()).clone())
     }
 
-    /// From a distant file, reads neighbouring ranges in one request, for reads of them to come.
+    /// From a distant file, fetches ranges for reads of them to come: neighbours in one request, and all
+    /// the requests at once.
     pub fn prefetch(&self, ranges: impl IntoIterator<Item = Range<u64>>) -> Option<Prefetched> {
         let is_sound = |range: &Range<u64>| !range.is_empty() && range.end <= self.len;
         let mut ranges: Vec<_> =
             self.is_distant.then(|| ranges.into_iter().filter(is_sound))?.collect();
         ranges.sort_unstable_by_key(|range| range.start);
-        let mut merged = Vec::<(Range<u64>, u32)>::new();
-        for range in ranges {
+        let is_held = |range: &Range<u64>| {
+            self.prefetched_chunk(range.start, range.end - range.start).is_some()
+        };
+        ranges.retain(|range| !is_held(range));
+        // One range is read as quickly when it is needed.
+        let is_worthwhile = ranges.len() > 1;
+        let mut merged = Vec::<Range<u64>>::new();
+        for range in ranges.into_iter().filter(|_| is_worthwhile) {
             match merged.last_mut() {
-                Some((last, count))
+                Some(last)
                     if range.start <= last.end + MERGE_GAP
                         && range.end - last.start <= MERGE_CAP =>
                 {
-                    (last.end, *count) = (last.end.max(range.end), *count + 1);
+                    last.end = last.end.max(range.end);
                 }
-                _ => merged.push((range, 1)),
+                _ => merged.push(range),
             }
         }
-        let (mut chunks, mut room) = (Vec::<Arc<Chunk>>::new(), PREFETCH_CAP);
-        for (range, _) in merged.into_iter().filter(|(_, count)| *count > 1) {
-            let Some(left) = room.checked_sub(range.end - range.start) else { break };
-            // A failure is no loss yet: the reads that follow fetch their own bytes, or say why not.
-            let read = || self.read(range.start, range.end - range.start);
-            let Ok(Ok(bytes)) = unless_interrupted(read) else { break };
-            chunks.push((range.start, bytes).into());
-            room = left;
-        }
+        let mut room = Some(PREFETCH_CAP);
+        merged.retain(|range| {
+            room = room.and_then(|room| room.checked_sub(range.end - range.start));
+            room.is_some()
+        });
+        // A failure is no loss yet: the reads that follow fetch their own bytes, or say why not.
+        let chunks = crate::parallel::in_flight(merged, |range| {
+            let bytes = unless_interrupted(|| self.read(range.start, range.end - range.start))
+                .ok()?
+                .ok()?;
+            Some(Arc::new((range.start, bytes)))
+        });
         let mut prefetched = self.prefetched.lock();
         prefetched.retain(|chunk| chunk.strong_count() > 0);
         prefetched.extend(chunks.iter().map(Arc::downgrade));

@@ -24,6 +24,7 @@ pub(crate) struct LazyFile {
     len: u64,
     modified: Option<SystemTime>,
     is_uncached: AtomicBool,
+    keeps_handle: bool,
     handle: Mutex<Option<Arc<File>>>,
 }
 
@@ -39,8 +40,13 @@ impl LazyFile {
             len: metadata.len(),
             modified: metadata.modified().ok(),
             is_uncached: false.into(),
+            keeps_handle: true,
             handle: Mutex::default(),
         })
+    }
+
+    pub fn opened_for_each_read(self) -> Self {
+        Self { keeps_handle: false, ..self }
     }
 
     fn open(&self) -> Result<File> {
@@ -70,7 +76,9 @@ impl ByteSource for LazyFile {
     }
 
     fn read_at(&self, offset: u64, out: &mut [u8]) -> Result<()> {
-        let file = {
+        let file = if !self.keeps_handle {
+            self.open()?.into()
+        } else {
             let mut handle = self.handle.lock();
             match &*handle {
                 Some(file) => file.clone(),

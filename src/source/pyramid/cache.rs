@@ -13,9 +13,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::planes::{LARGE_BYTES, Plane};
 use super::shelves::{ENTRY_BYTES, Shelves};
 use super::spill::{Spill, Spilled};
-use super::{SourceId, Watch};
+use super::{SourceId, Storage, Watch};
 use crate::source::zeroed;
-use crate::texture::{Format, Region};
+use crate::texture::Region;
 use crate::{Error, Result};
 
 /// How long a tile's first and second failures are shared: just under the waits between a load's attempts.
@@ -53,17 +53,17 @@ pub(crate) enum Texels {
 impl Texels {
     pub(super) fn blit(
         &self,
-        format: Format,
+        storage: &Storage,
         from: Region,
         to: Region,
         dst: &mut [u8],
     ) -> Result<()> {
         match self {
-            Self::Memory(texels) => format.blit(from, texels, to, dst),
+            Self::Memory(texels) => storage.blit(from, texels, to, dst),
             Self::Spilled(spilled) => spilled.blit(
-                format.unit_bytes(),
-                format.in_units(from),
-                format.in_units(to),
+                storage.unit_bytes(),
+                storage.in_units(from),
+                storage.in_units(to),
                 dst,
             )?,
         }

@@ -2,7 +2,7 @@
 
 use super::planes::Plane;
 use super::{Pyramid, Watch};
-use crate::codec::batch::{Batch, Coded, Packer, Target};
+use crate::codec::batch::{Batch, Coded, Packer, Target, may_fit};
 use crate::codec::jpeg::Headers;
 use crate::source::{SourceInfo, StoredLevel, TileSource};
 use crate::texture::{Policy, Region, Shape};
@@ -26,10 +26,11 @@ pub(super) fn codings(
     policy: Policy,
 ) -> Vec<Option<TileCoding>> {
     let is_allowed = policy.decodes_on_device
-        && info.desc.shape == Shape::Flat
+        && info.desc.shape != Shape::Volume
         && info.desc.format.block().is_none();
     let coding = |(index, level): (u32, &StoredLevel)| {
-        (is_allowed && level.tile.is_some() && !level.is_in_order).then(|| source.coding(index))?
+        (is_allowed && level.tile.is_some_and(|tile| tile.depth == 1) && !level.is_in_order)
+            .then(|| source.coding(index))?
     };
     (0..).zip(&info.levels).map(coding).collect()
 }
@@ -41,31 +42,65 @@ impl Pyramid {
     }
 
     pub fn coding(&self, level: u32) -> Option<&TileCoding> {
-        let Plane::Stored(index) = self.planes.plane(level) else { return None };
-        self.codings[index as usize].as_ref().filter(|_| self.is_direct(level))
+        self.coding_of(self.planes.plane(level))
     }
 
-    /// Writes a batch to `out` from which a GPU can make these targets of a level. Returns `None` if they
-    /// must be decoded on the host after all.
+    /// Writes a batch to `out` from which a GPU can make these targets of one layer of a level. Returns `None` if they
+    /// must be decoded on the host after all, as they must if a tile needs over `most_scratch` bytes.
     pub fn pack(
         &self,
-        level: u32,
+        (level, layer): (u32, u32),
         targets: &[Target],
+        most_scratch: u64,
         packing: &mut Packing,
         watch: &Watch,
         out: &mut [u8],
     ) -> Result<Option<Batch>> {
         let plane = self.planes.plane(level);
-        let Some((coding, tile)) = self.coding(level).zip(self.planes.tile(plane)) else {
+        let Some(tiles) =
+            self.coding(level).and_then(|_| self.tiles_beneath(plane, layer, targets))
+        else {
             return Ok(None);
         };
-        let Some(tiles) = self.tiles_beneath(plane, targets) else { return Ok(None) };
+        let batch = self.pack_tiles(plane, tiles, targets, most_scratch, packing, out);
+        watch.note_progress();
+        batch
+    }
+
+    /// How a GPU can decode a stored level, if one can.
+    pub fn coding_of(&self, plane: Plane) -> Option<&TileCoding> {
+        let Plane::Stored(index) = plane else { return None };
+        self.codings[index as usize].as_ref().filter(|_| self.planes.is_direct(plane))
+    }
+
+    /// As [`pack`](Self::pack), given the stored tiles that the targets overlap, in the order of rows.
+    pub fn pack_tiles(
+        &self,
+        plane: Plane,
+        tiles: Vec<Region>,
+        targets: &[Target],
+        most_scratch: u64,
+        packing: &mut Packing,
+        out: &mut [u8],
+    ) -> Result<Option<Batch>> {
+        let Some((coding, tile)) = self.coding_of(plane).zip(self.planes.tile(plane)) else {
+            return Ok(None);
+        };
+        let first = Region::of_tile([0; 3], tile, self.planes.extent(plane)).extent();
+        if !may_fit(
+            coding,
+            self.desc().format,
+            first,
+            tiles.len(),
+            [out.len() as u64, most_scratch],
+        ) {
+            return Ok(None);
+        }
 
         // JPEG is changed on its way to `out`.
         packing.stuffed.resize(if coding.is_jpeg() { out.len() } else { packing.stuffed.len() }, 0);
         let stored = if coding.is_jpeg() { &mut packing.stuffed[..] } else { &mut *out };
         let ranges = self.source.read_coded(self.planes.origin(plane), &tiles, stored);
-        watch.note_progress();
         let Some(ranges) = ranges?.filter(|ranges| ranges.len() == tiles.len()) else {
             return Ok(None);
         };
@@ -76,12 +111,14 @@ impl Pyramid {
             true => packer.add_jpeg(&coded, &packing.stuffed, &mut packing.headers),
             false => packer.add_in_place(&coded),
         };
-        Ok(added.and_then(|()| packer.finish(targets)))
+        Ok(added
+            .and_then(|()| packer.finish(targets))
+            .filter(|batch| batch.scratch_bytes as u64 <= most_scratch))
     }
 
     /// The stored tiles that some targets overlap, in the order of rows, unless they hold far more.
-    fn tiles_beneath(&self, plane: Plane, targets: &[Target]) -> Option<Vec<Region>> {
-        let regions = || targets.iter().map(Target::region);
+    fn tiles_beneath(&self, plane: Plane, layer: u32, targets: &[Target]) -> Option<Vec<Region>> {
+        let regions = || targets.iter().map(|target| target.region().with_depth(layer, 1));
         let mut tiles: Vec<_> =
             regions().flat_map(|region| self.planes.tiles_in(plane, region)).collect();
         tiles.sort_unstable_by_key(|tile| [tile.y, tile.x]);

@@ -46,6 +46,10 @@ impl Guarded {
         self.call(|| self.source().read(level, region, out))
     }
 
+    pub fn read_bands(&self, level: u32, region: Region, out: &mut [u8]) -> Result<()> {
+        self.call(|| self.source().read_bands(level, region, out))
+    }
+
     pub fn read_coded(
         &self,
         level: u32,

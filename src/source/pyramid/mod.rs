@@ -5,6 +5,7 @@
 //! To keep reads short, the engine first runs a [`Pass`] that makes what they need.
 
 mod cache;
+mod cells;
 mod coded;
 mod guarded;
 mod pass;
@@ -13,6 +14,7 @@ mod reading;
 pub(crate) mod resample;
 mod shelves;
 mod spill;
+mod storage;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
@@ -22,9 +24,11 @@ use cache::{Key, Texels};
 pub(crate) use coded::Packing;
 use guarded::Guarded;
 pub(crate) use pass::{Pass, StepId};
-use planes::{Plane, Planes};
+pub(crate) use planes::Plane;
+use planes::Planes;
 pub(crate) use reading::{Inputs, Part, Reading, Watch};
-use resample::{Patch, resample};
+use resample::Patch;
+pub(crate) use storage::{Storage, add_terms};
 
 use super::{TileSource, zeroed};
 use crate::texture::{Caching, EvictionOrder, Extent, Layout, Policy, Region, TextureDesc};
@@ -67,14 +71,31 @@ impl Pyramid {
         let mut info = source.info();
         info.validate()?;
         source.advise(policy.hints);
+        let storage = Storage::Texels(info.desc, info.reduction);
         let codings = coded::codings(&*source, &info, policy);
         if policy.caching == Caching::Always {
             // Only tiles can be cached.
             let tile = Layout::square_tile(&info.desc);
             info.levels.iter_mut().for_each(|level| level.tile = level.tile.or(Some(tile)));
         }
-        let (source, planes) = (Guarded::new(source, policy.is_serial), Planes::new(info));
+        let (source, planes) = (Guarded::new(source, policy.is_serial), Planes::new(info, storage));
         Ok(Self { id, policy, source, planes, codings, cache, invalidations: 0.into() })
+    }
+
+    /// For a caller that is not a streamer, and that may want the source's bands in place of its texels.
+    pub fn holding(
+        storage: Storage,
+        source: Arc<dyn TileSource>,
+        cache: Arc<TileCache>,
+    ) -> Result<Self> {
+        let id = SourceId(matches!(storage, Storage::Bands(_)).into());
+        let mut pyramid = Self::new(source, cache, id, Policy::new(crate::Hints::empty()))?;
+        pyramid.planes = Planes::new(pyramid.planes.info.clone(), storage);
+        Ok(pyramid)
+    }
+
+    pub fn storage(&self) -> Storage {
+        self.planes.storage
     }
 
     pub fn desc(&self) -> TextureDesc {
@@ -246,8 +267,9 @@ impl Pyramid {
     }
 
     fn copy(&self, texels: &Texels, tile: Region, targets: Targets) -> Result<()> {
-        let format = self.desc().format;
-        targets.iter_mut().try_for_each(|(region, out)| texels.blit(format, tile, *region, out))
+        targets
+            .iter_mut()
+            .try_for_each(|(region, out)| texels.blit(&self.planes.storage, tile, *region, out))
     }
 
     /// Decodes or makes one tile, and copies it to the targets that it overlaps.
@@ -269,7 +291,7 @@ impl Pyramid {
         scratch.resize(self.planes.bytes(tile) as usize, 0);
         self.produce(plane, tile, &mut scratch, reading)?;
         for (region, out) in targets {
-            self.desc().format.blit(tile, &scratch, *region, out);
+            self.planes.storage.blit(tile, &scratch, *region, out);
         }
         *reading.scratch = scratch;
         Ok(())
@@ -326,11 +348,9 @@ impl Pyramid {
         let mut texels = zeroed(self.planes.bytes(needed))?;
         self.read_plane(basis, &mut [(needed, &mut texels)], Purpose::Basis, reading)?;
         let from = Patch { level: self.planes.extent(basis), region: needed, texels: &texels[..] };
-        resample(
-            &self.desc(),
-            from,
-            Patch { level: self.planes.extent(plane), region, texels: out },
-        );
+        self.planes
+            .storage
+            .reduce(from, Patch { level: self.planes.extent(plane), region, texels: out });
         Ok(())
     }
 
@@ -341,7 +361,10 @@ impl Pyramid {
         out: &mut [u8],
         reading: &mut Reading,
     ) -> Result<()> {
-        let result = self.source.read(index, region, out);
+        let result = match self.planes.storage {
+            Storage::Texels(..) => self.source.read(index, region, out),
+            Storage::Bands(_) => self.source.read_bands(index, region, out),
+        };
         reading.watch.note_progress();
         reading.coverage.has_texels |= result.is_ok();
         result

@@ -1,6 +1,7 @@
 //! The geometry of a pyramid: which levels are stored, what each missing level is made from, in which
 //! units, and how much of the source that takes.
 
+use super::Storage;
 use crate::source::SourceInfo;
 use crate::texture::{Extent, Layout, Region, Shape};
 
@@ -12,8 +13,8 @@ const STEP_BYTES: u64 = 1 << 20;
 const WIDE_STRIP: u32 = 2048;
 
 /// A level that tiles can be had from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Plane {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) enum Plane {
     /// By its index in the source.
     Stored(u32),
     /// By its level number.
@@ -22,6 +23,7 @@ pub(super) enum Plane {
 
 pub(super) struct Planes {
     pub info: SourceInfo,
+    pub storage: Storage,
     /// By level number.
     levels: Vec<Level>,
 }
@@ -42,8 +44,8 @@ struct Made {
 }
 
 impl Planes {
-    pub fn new(info: SourceInfo) -> Self {
-        let mut planes = Self { info, levels: Vec::new() };
+    pub fn new(info: SourceInfo, storage: Storage) -> Self {
+        let mut planes = Self { info, storage, levels: Vec::new() };
         for level in 0..planes.info.desc.levels() {
             let extent = planes.info.desc.level_extent(level);
             let stored = planes.info.levels.iter().position(|stored| stored.extent == extent);
@@ -63,7 +65,7 @@ impl Planes {
         let Some(strip) = self.wide_strip(origin).filter(|_| width > square.width) else {
             return Made { basis, origin, tile: square };
         };
-        let row_bytes = self.info.desc.format.bytes_for(Extent::new(width, 1));
+        let row_bytes = self.storage.bytes_for(Extent::new(width, 1));
         let rows = 1 << (STEP_BYTES / 4 / row_bytes).clamp(1, square.height.into()).ilog2();
         // A band that uses up whole strips shares none with another worker.
         let least = if basis == Plane::Stored(origin) { strip.height / 2 } else { 0 };
@@ -154,7 +156,7 @@ impl Planes {
     }
 
     pub fn bytes(&self, region: Region) -> u64 {
-        self.info.desc.format.bytes_for(region.extent())
+        self.storage.bytes_for(region.extent())
     }
 
     fn first_tile(&self, plane: Plane) -> Region {

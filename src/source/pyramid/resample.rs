@@ -1,4 +1,4 @@
-//! Makes a level from another, by exact area averaging in linear light.
+//! Makes a level from another, by exact area averaging in linear light, or for labels by the nearest texel.
 //!
 //! Both levels cover the same picture edge to edge, so odd sizes shift nothing.
 
@@ -6,6 +6,15 @@ use crate::texture::{Alpha, Extent, Format, Region, TextureDesc, srgb};
 
 /// Added to alpha as a weight, so that wholly transparent areas keep their average colour.
 const FAINT: f32 = 1.0 / (1u64 << 40) as f32;
+
+/// How the texels of a finer level become one of a coarser.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reduction {
+    Mean,
+    /// The mean, for each channel, of the values that are neither NaN nor the float with these bits.
+    MeanWithout(u32),
+    Nearest,
+}
 
 /// Tightly packed texels of one region of a level.
 pub(crate) struct Patch<T> {
@@ -25,7 +34,76 @@ fn taps(texel: u32, from: u32, to: u32) -> impl Iterator<Item = (u32, f32)> + Cl
 }
 
 /// Fills `dst` from `src`, which must cover `dst.region.rescale(dst.level, src.level)`.
-pub(crate) fn resample(desc: &TextureDesc, src: Patch<&[u8]>, dst: Patch<&mut [u8]>) {
+pub(crate) fn resample(
+    desc: &TextureDesc,
+    reduction: Reduction,
+    src: Patch<&[u8]>,
+    dst: Patch<&mut [u8]>,
+) {
+    match reduction {
+        Reduction::Mean => mean(desc, src, dst),
+        Reduction::MeanWithout(bits) => mean_without(desc, f32::from_bits(bits), src, dst),
+        Reduction::Nearest => nearest(desc.format.unit_bytes(), src, dst),
+    }
+}
+
+/// Takes the texel, of `size` bytes, that is under the centre of each.
+pub(crate) fn nearest(size: usize, src: Patch<&[u8]>, dst: Patch<&mut [u8]>) {
+    let (from, to) = (src.level.axes().map(u64::from), dst.level.axes().map(u64::from));
+    for (at, out) in dst.region.positions().zip(dst.texels.chunks_mut(size)) {
+        let under =
+            std::array::from_fn(|i| ((2 * u64::from(at[i]) + 1) * from[i] / (2 * to[i])) as u32);
+        out.copy_from_slice(&src.texels[src.region.index_of(under) * size..][..size]);
+    }
+}
+
+/// Calls `visit` with the index in `src` and the share of each texel that one of `level` overlaps.
+pub(crate) fn for_each_tap<T>(
+    src: &Patch<T>,
+    level: Extent,
+    [x, y, z]: [u32; 3],
+    mut visit: impl FnMut(usize, f32),
+) {
+    for (slice, slice_share) in taps(z, src.level.depth, level.depth) {
+        for (line, line_share) in taps(y, src.level.height, level.height) {
+            for (column, share) in taps(x, src.level.width, level.width) {
+                visit(src.region.index_of([column, line, slice]), slice_share * line_share * share);
+            }
+        }
+    }
+}
+
+/// For RGBA with straight alpha, in which one channel of a texel can lack data while the others have it.
+fn mean_without(desc: &TextureDesc, nodata: f32, src: Patch<&[u8]>, dst: Patch<&mut [u8]>) {
+    let (format, mut texels) = (desc.format, vec![[0.0; 4]; src.region.extent().texels() as usize]);
+    format.decode(src.texels, texels.as_flattened_mut());
+    let is_missing = |value: f32| value.is_nan() || value == nodata;
+    if !texels
+        .iter()
+        .any(|texel| texel[3] > 0.0 && texel[..3].iter().any(|&value| is_missing(value)))
+    {
+        return mean(desc, src, dst);
+    }
+    for (at, out) in dst.region.positions().zip(dst.texels.chunks_mut(format.unit_bytes())) {
+        let (mut sums, mut weights, mut alpha) = ([0.0; 3], [0.0; 3], 0.0);
+        for_each_tap(&src, dst.level, at, |index, share| {
+            let (texel, weight) = (texels[index], texels[index][3] * share);
+            alpha += weight;
+            for channel in (0..3).filter(|&channel| !is_missing(texel[channel])) {
+                sums[channel] += texel[channel] * weight;
+                weights[channel] += weight;
+            }
+        });
+        let [r, g, b] = [0, 1, 2].map(|channel| match weights[channel] {
+            0.0 if alpha > 0.0 => nodata,
+            0.0 => 0.0,
+            weight => sums[channel] / weight,
+        });
+        format.encode(&[r, g, b, alpha], out);
+    }
+}
+
+fn mean(desc: &TextureDesc, src: Patch<&[u8]>, dst: Patch<&mut [u8]>) {
     let is_halved = src.level == Extent::new(2 * dst.level.width, 2 * dst.level.height)
         && src.region == dst.region.rescale(dst.level, src.level);
     let is_opaque = || {

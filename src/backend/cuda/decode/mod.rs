@@ -4,6 +4,7 @@
 //! memory from which sparse arrays are filled by copies.
 
 mod launch;
+mod regions;
 #[cfg(test)]
 mod tests;
 
@@ -15,6 +16,7 @@ use cudarc::driver::sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_
 
 use launch::Launch;
 pub(super) use launch::Layer;
+pub use regions::DeviceReader;
 
 use super::allocator::Allocator;
 use super::is_out_of_memory;
@@ -23,8 +25,8 @@ use super::pinned::{PinnedMemory, SharedWords};
 use super::transfers::Transfers;
 use crate::backend::{Fence, Staged};
 use crate::codec::batch::Batch;
-use crate::cuda::PoolMemory;
 use crate::cuda::array::Address;
+use crate::cuda::{Context, PoolMemory, Stream};
 use crate::texture::{Piece, Tile};
 use crate::{Error, Result};
 
@@ -47,12 +49,51 @@ pub(super) enum Output<'a> {
     Host,
 }
 
+/// The kernel for lossless tiles and the one for JPEG, each with the most blocks that it is launched with.
+struct Kernels([(Kernel, u32); 2]);
+
+impl Kernels {
+    fn new(context: &Context) -> Result<Self> {
+        let [lossless] = Kernel::load(context, LOSSLESS_PTX, [c"decode_lossless"])?;
+        let [jpeg] = Kernel::load(context, JPEG_PTX, [c"decode_jpeg"])?;
+        let multiprocessors = context.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
+        let [a, b] = BLOCKS_PER_MULTIPROCESSOR.map(|blocks| blocks * multiprocessors);
+        Ok(Self([(lossless, a), (jpeg, b)]))
+    }
+
+    /// Starts and empties both launches, which work in the scratch memory from `first_slot` on.
+    ///
+    /// # Safety
+    /// Their batches, and the memory that those are decoded to, must last until the kernels end.
+    unsafe fn launch(
+        &self,
+        launches: &mut [Launch; 2],
+        stream: &Stream,
+        scratch: &PoolMemory,
+        first_slot: usize,
+        refusals: &SharedWords,
+    ) -> Result<()> {
+        for ((kernel, most_blocks), launch) in self.0.iter().zip(launches) {
+            let taken = launch.take(
+                scratch.address(),
+                first_slot..scratch.size(),
+                refusals.address,
+                *most_blocks,
+            );
+            let Some((arguments, blocks)) = taken else { continue };
+            // SAFETY: the argument is the kernel's. Each block's slot is within the scratch memory, and as
+            // large as its batch asked for.
+            unsafe { kernel.launch(stream, blocks * THREADS, &mut [argument(&arguments)]) }?;
+        }
+        Ok(())
+    }
+}
+
 /// Its owner must wait for the transfers' stream before dropping this.
 pub(super) struct Decoder {
-    /// For lossless tiles and for JPEG, unless decoding is turned off.
-    kernels: Option<[Kernel; 2]>,
+    /// Unless decoding is turned off.
+    kernels: Option<Kernels>,
     launches: [Launch; 2],
-    most_blocks: [u32; 2],
     staging: Arc<PinnedMemory>,
     allocator: Allocator,
     scratch: Option<PoolMemory>,
@@ -75,16 +116,9 @@ impl Decoder {
         is_wanted: bool,
     ) -> Result<Self> {
         let context = staging.context();
-        let load = || -> Result<_> {
-            let [lossless] = Kernel::load(context, LOSSLESS_PTX, [c"decode_lossless"])?;
-            let [jpeg] = Kernel::load(context, JPEG_PTX, [c"decode_jpeg"])?;
-            Ok([lossless, jpeg])
-        };
-        let multiprocessors = context.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
         Ok(Self {
-            kernels: is_wanted.then(load).transpose()?,
+            kernels: is_wanted.then(|| Kernels::new(context)).transpose()?,
             launches: Default::default(),
-            most_blocks: BLOCKS_PER_MULTIPROCESSOR.map(|blocks| blocks * multiprocessors),
             refusals: SharedWords::new(context, STATUS_WORDS)?,
             staging,
             allocator,
@@ -173,20 +207,17 @@ impl Decoder {
             return Ok(());
         };
         self.host_bytes = 0;
-        let slots = std::mem::take(&mut self.device_bytes)..scratch.size();
-        for ((kernel, launch), most_blocks) in
-            kernels.iter().zip(&mut self.launches).zip(self.most_blocks)
-        {
-            let taken =
-                launch.take(scratch.address(), slots.clone(), self.refusals.address, most_blocks);
-            let Some((arguments, blocks)) = taken else { continue };
-            // SAFETY: the argument is the kernel's. Each block's slot is within the scratch memory, and as
-            // large as its batch asked for. The transfers keep the batches until the next fence has passed.
-            unsafe {
-                kernel.launch(transfers.stream(), blocks * THREADS, &mut [argument(&arguments)])
-            }?;
+        let first_slot = std::mem::take(&mut self.device_bytes);
+        // SAFETY: the transfers keep the batches until the next fence has passed.
+        unsafe {
+            kernels.launch(
+                &mut self.launches,
+                transfers.stream(),
+                scratch,
+                first_slot,
+                &self.refusals,
+            )
         }
-        Ok(())
     }
 
     /// Says that a fence follows all that has been submitted.

@@ -1,8 +1,8 @@
 // What the decoding kernels share. A block of threads decodes one stored tile at a time, in scratch
 // memory of its own, and writes its texels to the pages of its load that it overlaps.
 //
-// `codec/batch.rs` writes the directory and the records, and `decode.rs` the launch. Those are
-// trusted. A tile's own bytes are not: whatever they hold, a kernel stays within its scratch
+// `codec/batch.rs` writes the directory and the records, and `decode/launch.rs` the launch. Those
+// are trusted. A tile's own bytes are not: whatever they hold, a kernel stays within its scratch
 // memory, ends in a time that their length bounds, and either gives the host's texels or refuses
 // the load.
 
@@ -32,7 +32,7 @@ struct alignas(16) TileRecord {
     u32 offset, len, x, y, width, height;
     u32 frame, spans, span_count;
     u32 plain_len, is_deflated, differences, lanes, sample_bytes, is_big_endian;
-    u32 row_step, texel_step, padding[3];
+    u32 row_step, texel_step, is_remultiplied, padding[2];
     int bytes[16];
 };
 

@@ -61,7 +61,7 @@ struct Raster {
     Lookup first;
     float step[2];
     unsigned int left, right, top, bottom, width;
-    float gain, background[3];
+    float black, scale, gain, background[3];
     unsigned int is_straight, is_coverage;
 };
 
@@ -81,8 +81,12 @@ extern "C" __global__ void draw_raster(Textures textures, TextureId id, Raster r
         behind = raster.is_coverage ? 1.0f - sample.color[3] : 0.0f;
     }
     const auto encode = [&](int c) {
-        const float v =
-            __saturatef(sample.color[c] * raster.gain * own + raster.background[c] * behind);
+        float value = sample.color[c];
+        if (raster.scale != 0.0f) {
+            const float code = __saturatef((value - raster.black) * raster.scale);
+            value = code <= 0.04045f ? code / 12.92f : __powf((code + 0.055f) / 1.055f, 2.4f);
+        }
+        const float v = __saturatef(value * raster.gain * own + raster.background[c] * behind);
         return (unsigned char)(0.5f + 255 * (v <= 0.0031308f
                                                  ? 12.92f * v
                                                  : 1.055f * __powf(v, 1 / 2.4f) - 0.055f));

@@ -97,6 +97,26 @@ DEVICE void gather(const Launch& launch, const Load& load, const Job& job, const
     });
 }
 
+// The twin of the table in `codec/premultiplied.rs`. Few tiles need it, so it is kept out of line.
+static __device__ __noinline__ u32 in_linear_light(u32 code, u32 alpha) {
+    const double color = (double)code / alpha;
+    const double linear = color <= 0.04045 ? color / 12.92 : pow((color + 0.055) / 1.055, 2.4);
+    const double light = linear * alpha / 255;
+    const double encoded = light <= 0.0031308 ? 12.92 * light : 1.055 * pow(light, 1 / 2.4) - 0.055;
+    return encoded < 1 ? (u32)(encoded * 255 + 0.5) : 255;
+}
+
+// Converts 8-bit sRGB colour that was multiplied by alpha after encoding, in place.
+DEVICE void remultiply(const TileRecord& tile, u8* plain) {
+    for (u32 i = threadIdx.x; i < tile.width * tile.height; i += THREADS) {
+        u8* const texel = plain + i * tile.lanes;
+        const u32 alpha = texel[tile.lanes - 1];
+        if (alpha == 0 || alpha == 255) continue;
+        for (u32 c = 0; c + 1 < tile.lanes; c++) texel[c] = in_linear_light(texel[c], alpha);
+    }
+    __syncthreads();
+}
+
 DEVICE bool decode_tile(const Launch& launch, const Load& load, const Job& job, u8* slot) {
     const TileRecord& tile = job.tile;
     const u32 lead = tile.offset % 16;
@@ -116,6 +136,7 @@ DEVICE bool decode_tile(const Launch& launch, const Load& load, const Job& job, 
         sum_along_rows<2>(tile, plain);
     else if (tile.differences == ALONG_ROWS) sum_along_rows<4>(tile, plain);
     __syncthreads();
+    if (tile.is_remultiplied) remultiply(tile, plain);
 
     switch (job.directory.texel_bytes) {
         case 1:

@@ -2,6 +2,7 @@
 
 mod camera;
 mod overlay;
+mod subject;
 mod viewer;
 
 use std::num::NonZeroU32;
@@ -10,7 +11,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use clap::Args;
-use miptail::{Backend, Hints, Sampler, Streamer, TextureId};
+use miptail::{Backend, Streamer, TextureId};
 use winit::application::ApplicationHandler;
 use winit::dpi::PhysicalSize;
 use winit::event::{MouseButton, MouseScrollDelta, WindowEvent};
@@ -19,7 +20,10 @@ use winit::keyboard::{Key, NamedKey};
 use winit::window::{Window, WindowId};
 
 use crate::backend::{Choice, Job};
-use crate::{Opened, Reading, Result};
+use crate::reading::Reading;
+use crate::work::Work;
+use crate::{Result, range};
+use subject::Subject;
 use viewer::{KEYS, Viewer, ZOOM_STEP};
 
 const WINDOW: [u32; 2] = [1200, 750];
@@ -29,54 +33,55 @@ const FIRST_WAIT: Duration = Duration::from_millis(200);
 #[derive(Args)]
 #[command(after_help = KEYS)]
 pub struct Arguments {
-    /// A file, a UDIM pattern or an address
+    /// A file, a folder, a UDIM pattern or an address
     file: PathBuf,
     /// `auto` takes sparse, or atlas if that cannot hold the picture, or without a GPU cpu
     #[arg(long, value_enum, value_name = "B", default_value_t = Choice::Auto)]
     backend: Choice,
     #[arg(long, value_name = "N", default_value_t = 512)]
     budget_mib: u32,
+    #[arg(long, value_name = "R", value_parser = range::parse, allow_hyphen_values = true, help = range::HELP)]
+    range: Option<range::Choice>,
     #[command(flatten)]
     reading: Reading,
+    #[command(flatten)]
+    work: Work,
 }
 
 struct View {
-    opened: Opened,
+    subject: Subject,
     name: String,
     events: EventLoop<()>,
 }
 
-pub fn run(Arguments { file, backend, budget_mib, reading }: &Arguments) -> Result<()> {
-    let opened = Opened::new(file, &reading.options())?;
+pub fn run(
+    Arguments { file, backend, budget_mib, range, reading, work }: &Arguments,
+) -> Result<()> {
+    let subject = Subject::open(file.clone(), reading, *range)?;
     let events = EventLoop::new().map_err(|error| {
         // Its text starts with a place in winit's source.
         let error = error.to_string();
         let why = error.split_once(": ").map_or(&*error, |parts| parts.1).trim_end_matches('.');
         format!("there is no display to open a window on ({why}): `miptail extract` writes any part of a picture to a file")
     })?;
-    // The query of an address may be a secret.
-    let name = file.file_name().unwrap_or_default().to_string_lossy();
-    let name = name.split('?').next().unwrap_or_default().replace(char::is_control, " ");
-    backend.run(u64::from(*budget_mib) << 20, View { opened, name, events })
+    // The source's own name for an address has no secrets in it.
+    let name =
+        if miptail::is_udim(file) { file.clone() } else { subject.source().metadata().name.into() };
+    let name =
+        name.file_name().unwrap_or_default().to_string_lossy().replace(char::is_control, " ");
+    backend.run(u64::from(*budget_mib) << 20, work, View { subject, name, events })
 }
 
 impl Job for View {
     fn add<B: Backend>(&self, streamer: &mut Streamer<B>) -> miptail::Result<TextureId> {
-        match &self.opened {
-            Opened::One(source) => {
-                streamer.add_with(source.clone(), Sampler::trilinear(), Hints::SEQUENTIAL)
-            }
-            Opened::Set(members) => {
-                streamer.add_udim(members.clone(), Sampler::trilinear(), Hints::empty())
-            }
-        }
+        self.subject.add(streamer)
     }
 
     fn run<B: Backend>(self, mut streamer: Streamer<B>, id: TextureId) -> Result<()> {
         let proxy = self.events.create_proxy();
         // After the window has closed, nobody needs waking.
         streamer.set_waker(move || proxy.send_event(()).unwrap_or_default());
-        let mut viewer = Viewer::new(streamer, id, self.name, WINDOW.map(f64::from))?;
+        let mut viewer = Viewer::new(streamer, id, self.subject, self.name, WINDOW.map(f64::from))?;
         viewer.draw()?;
         viewer.streamer.wait(FIRST_WAIT)?;
         let mut app = App {
@@ -119,7 +124,7 @@ impl<B: Backend> App<B> {
         let size: [u32; 2] = window.inner_size().into();
         let [Some(width), Some(height)] = size.map(NonZeroU32::new) else { return Ok(()) };
         self.viewer.camera = self.viewer.camera.resized(size.map(f64::from));
-        let title = self.viewer.draw()?;
+        self.viewer.draw()?;
         surface.resize(width, height)?;
         let mut buffer = surface.buffer_mut()?;
         for (word, &[r, g, b, _]) in buffer.iter_mut().zip(&self.viewer.pixels) {
@@ -129,7 +134,7 @@ impl<B: Backend> App<B> {
             window.set_visible(true);
         }
         buffer.present()?;
-        window.set_title(&title);
+        window.set_title(&self.viewer.title()?);
         Ok(())
     }
 
@@ -143,9 +148,16 @@ impl<B: Backend> App<B> {
             }
             WindowEvent::CursorMoved { position, .. } => {
                 let from = std::mem::replace(&mut self.cursor, position.into());
+                self.viewer.pointer = Some(self.cursor);
                 if self.is_dragging {
                     self.viewer.camera = camera.panned([0, 1].map(|i| self.cursor[i] - from[i]));
+                } else {
+                    self.retitle()?;
                 }
+            }
+            WindowEvent::CursorLeft { .. } => {
+                self.viewer.pointer = None;
+                self.retitle()?;
             }
             WindowEvent::MouseWheel { delta, .. } => {
                 let steps = match delta {
@@ -160,7 +172,7 @@ impl<B: Backend> App<B> {
             {
                 match event.logical_key.as_ref() {
                     Key::Character("q") | Key::Named(NamedKey::Escape) => events.exit(),
-                    key => self.viewer.press(key, self.cursor),
+                    key => self.viewer.press(key, self.cursor)?,
                 }
                 self.redraw();
             }
@@ -170,6 +182,12 @@ impl<B: Backend> App<B> {
         if self.viewer.camera != camera {
             self.redraw();
         }
+        Ok(())
+    }
+
+    fn retitle(&mut self) -> Result<()> {
+        let title = self.viewer.title()?;
+        self.surface.iter().for_each(|surface| surface.window().set_title(&title));
         Ok(())
     }
 

@@ -10,7 +10,8 @@ use super::codec::Codec;
 use super::directory::{Container, Directory, Field};
 use super::tags::{self, compression, photometric};
 use crate::codec::{Samples, predictor};
-use crate::source::{Input, StoredLevel, zeroed};
+use crate::source::formats::page::{Chunks, Grid};
+use crate::source::{Input, Prefetched, StoredLevel};
 use crate::texture::{Extent, Format, Region, TextureDesc};
 use crate::{Predictor, Result, TileCoding};
 
@@ -24,11 +25,11 @@ const BAND_BYTES: u64 = 1 << 20;
 /// A long strip that is partly read: its number, its decoder, and its next row.
 type Cursor = (u64, Box<dyn Read + Send>, u32);
 
-pub(super) struct Chunks {
+pub(super) struct TiffChunks {
     container: Container,
-    pub extent: Extent,
-    pub chunk: Extent,
-    pub samples: Samples,
+    extent: Extent,
+    chunk: Extent,
+    samples: Samples,
     is_tiled: bool,
     is_long: bool,
     codec: Codec,
@@ -38,11 +39,14 @@ pub(super) struct Chunks {
     has_reversed_bits: bool,
     offsets: Field,
     lengths: Field,
+    /// Added to each offset.
+    shift: u64,
     cursors: Mutex<Vec<Cursor>>,
 }
 
-impl Chunks {
-    pub fn new(directory: &Directory) -> Result<Self> {
+impl TiffChunks {
+    /// ImageJ gives a long stack one directory, for planes that follow each other. `shift` leads to the others.
+    pub fn new(directory: &Directory, shift: u64) -> Result<Self> {
         let (input, get) =
             (&directory.container.input, |tag, default| directory.value_or(tag, default));
         let extent = directory.extent(tags::WIDTH, tags::HEIGHT)?;
@@ -79,8 +83,10 @@ impl Chunks {
             .all(|&other| other == bits);
         if !((1..=MAX_SAMPLES).contains(&count) && matches!(bits, 1..=32 | 64) && is_uniform) {
             return Err(input.error(format!("{count} samples of {bits} bits, or of mixed sizes, cannot be read: convert them to 8, 16 or 32 bits")));
-        } else if get(tags::IMAGE_DEPTH, 1)? != 1 {
-            return Err(input.error("a TIFF volume cannot be read: convert it to KTX2 or DDS"));
+        } else if get(tags::IMAGE_DEPTH, 1)? != 1 && !super::philips::is_philips(directory)? {
+            return Err(input.error(
+                "a TIFF volume in one page cannot be read: convert it to a page for each slice",
+            ));
         }
         let (is_planar, is_ycbcr) = (
             count > 1 && get(tags::PLANAR, 1)? == 2,
@@ -155,25 +161,29 @@ impl Chunks {
             has_reversed_bits,
             offsets,
             lengths,
+            shift,
             cursors,
         })
     }
 
-    pub fn input(&self) -> &Arc<Input> {
+    fn input(&self) -> &Arc<Input> {
         &self.container.input
     }
 
-    pub fn row_bytes(&self) -> usize {
-        (self.chunk.width as usize * self.samples.per_plane() * self.samples.bits).div_ceil(8)
-    }
-
-    pub fn stored_level(&self) -> StoredLevel {
-        if !self.is_long {
-            return StoredLevel::new(self.extent, Some(self.chunk));
+    /// Whether the file leaves any tile out.
+    pub fn has_gaps(&self) -> Result<bool> {
+        const STEP: usize = 1 << 18;
+        let count = if self.is_tiled { self.extent.in_tiles(self.chunk).texels() } else { 0 };
+        for first in (0..count).step_by(STEP) {
+            if self
+                .container
+                .run_of_values(self.lengths, first, STEP.min((count - first) as usize))?
+                .contains(&0)
+            {
+                return Ok(true);
+            }
         }
-        let rows = 1 << (BAND_BYTES / self.row_bytes() as u64).clamp(1, 128).ilog2();
-        let level = StoredLevel::new(self.extent, Some(Extent::new(self.extent.width, rows)));
-        if self.codec.is_plain() { level } else { level.in_order() }
+        Ok(false)
     }
 
     fn number(&self, index: [u32; 3], plane: usize) -> u64 {
@@ -187,83 +197,100 @@ impl Chunks {
             self.container.value(self.lengths, number)?,
         );
         // Some writers leave a strip's length at 0, which unlike a tile's does not mean that it is absent.
-        let most = self.row_bytes() as u64 * u64::from(self.chunk.height);
+        let most = self.grid().row_bytes() as u64 * u64::from(self.chunk.height);
         let guess = (if self.codec.is_plain() { most } else { 2 * most + 1024 })
             .min(self.input().len().saturating_sub(start))
             .max(1);
         let len = if len == 0 && !self.is_tiled { guess } else { len };
-        Ok(start..if start == 0 { 0 } else { start.saturating_add(len) })
+        Ok(self.span(start, len))
     }
 
-    pub fn ranges(&self, region: Region) -> Vec<Range<u64>> {
-        let planes = 0..if self.is_long {
-            0
-        } else {
-            (self.samples.count / self.samples.per_plane()).min(4)
-        };
-        let numbers = planes.flat_map(|plane| {
-            region.in_tiles(self.chunk).positions().map(move |index| self.number(index, plane))
-        });
-        numbers.filter_map(|number| self.range(number).ok()).collect()
+    /// It is empty for a chunk that the file leaves out.
+    fn span(&self, start: u64, len: u64) -> Range<u64> {
+        let shifted = start.saturating_add(self.shift);
+        if start == 0 { 0..0 } else { shifted..shifted.saturating_add(len) }
     }
 
-    /// How a GPU could decode the chunks to their samples, if it could.
-    pub fn coding(&self) -> Option<TileCoding> {
-        if self.is_long
-            || self.samples.is_planar
-            || self.has_reversed_bits
-            || self.subsampling != [1, 1]
-        {
-            return None;
+    fn decode(&self, data: &[u8], needed_rows: usize, out: &mut [u8]) -> Result<(), String> {
+        let ([across, down], width) = (self.subsampling, self.chunk.width as usize);
+        if self.subsampling == [1, 1] {
+            return self.codec.decode(data, self.chunk, needed_rows, out);
         }
-        let coding = self.codec.coding(match self.predictor {
-            predictor::INTEGER => Predictor::Integer,
-            predictor::FLOAT => Predictor::Float,
-            _ => Predictor::None,
-        })?;
-        let coding = if self.container.big_endian { coding.big_endian() } else { coding };
-        Some(if self.is_tiled { coding } else { coding.clipped() })
-    }
-
-    pub fn read_coded(
-        &self,
-        tiles: &[Region],
-        out: &mut [u8],
-    ) -> Result<Option<Vec<Range<usize>>>> {
-        let numbers: Vec<_> =
-            tiles.iter().map(|tile| self.number(tile.in_tiles(self.chunk).start(), 0)).collect();
-        let mut ranges = Vec::with_capacity(tiles.len());
-        for run in numbers.chunk_by(|a, b| a + 1 == *b) {
-            let values = |field| self.container.run_of_values(field, run[0], run.len());
-            let places = values(self.offsets)?.into_iter().zip(values(self.lengths)?);
-            ranges.extend(
-                places.map(|(start, len)| {
-                    start..if start == 0 { 0 } else { start.saturating_add(len) }
-                }),
-            );
+        // Each block has its luma samples, and then one of each chroma.
+        let (block, blocks) = (across * down + 2, width.div_ceil(across));
+        let stored = Extent::new(blocks as u32, self.chunk.height.div_ceil(down as u32));
+        let mut packed = vec![0; stored.texels() as usize * block];
+        self.codec.decode(data, stored, needed_rows.div_ceil(down), &mut packed)?;
+        for (i, texel) in out.as_chunks_mut().0.iter_mut().enumerate() {
+            let (x, y) = (i % width, i / width);
+            let block = &packed[(y / down * blocks + x / across) * block..][..block];
+            *texel = [
+                block[y % down * across + x % across],
+                block[across * down],
+                block[across * down + 1],
+            ];
         }
-        self.input().gather(&ranges, out)
+        Ok(())
     }
 
-    /// Some rows of one plane of a chunk, or `None` if the file leaves that chunk out.
-    pub fn read(
+    fn read_band(
         &self,
-        level: usize,
-        index: [u32; 3],
-        plane: usize,
+        number: u64,
+        range: Range<u64>,
         rows: Range<u32>,
-    ) -> Result<Option<Vec<u8>>> {
-        let (read, row_bytes) =
-            (if self.is_long { rows.clone() } else { 0..self.chunk.height }, self.row_bytes());
-        let mut bytes = zeroed(read.len() as u64 * row_bytes as u64)?;
-        let is_present = self.read_into(level, index, plane, read.clone(), &mut bytes)?;
-        bytes.truncate((rows.end - read.start) as usize * row_bytes);
-        bytes.drain(..(rows.start - read.start) as usize * row_bytes);
-        Ok(is_present.then_some(bytes))
+        out: &mut [u8],
+    ) -> std::io::Result<()> {
+        let (row_bytes, len) = (self.grid().row_bytes() as u64, range.end - range.start);
+        if self.codec.is_plain() {
+            let start = u64::from(rows.start) * row_bytes;
+            return match start + out.len() as u64 <= len {
+                true => {
+                    self.input().read_into(range.start + start, out).map_err(std::io::Error::other)
+                }
+                false => Err(std::io::ErrorKind::UnexpectedEof.into()),
+            };
+        }
+        let mut cursors = self.cursors.lock();
+        let found = cursors
+            .extract_if(.., |cursor| cursor.0 == number)
+            .last()
+            .filter(|cursor| cursor.2 <= rows.start);
+        let (mut stream, next) = match found {
+            Some((_, stream, next)) => (stream, next),
+            None => (self.codec.reader(self.input().reader(range.start).take(len))?, 0),
+        };
+        std::io::copy(
+            &mut stream.by_ref().take(u64::from(rows.start - next) * row_bytes),
+            &mut std::io::sink(),
+        )?;
+        stream.read_exact(out)?;
+        // Enough for the planes of a picture, and not one for every strip that was left half read.
+        let excess = cursors.len().saturating_sub(7);
+        cursors.drain(..excess);
+        cursors.extend((rows.end < self.chunk.height).then_some((number, stream, rows.end)));
+        Ok(())
+    }
+}
+
+impl Chunks for TiffChunks {
+    fn grid(&self) -> Grid {
+        Grid { extent: self.extent, chunk: self.chunk, samples: self.samples }
     }
 
-    /// The same, for all rows unless the strip is long. Returns whether the file has the chunk.
-    pub fn read_into(
+    fn stored_level(&self) -> StoredLevel {
+        if !self.is_long {
+            return StoredLevel::new(self.extent, Some(self.chunk));
+        }
+        let rows = 1 << (BAND_BYTES / self.grid().row_bytes() as u64).clamp(1, 128).ilog2();
+        let level = StoredLevel::new(self.extent, Some(Extent::new(self.extent.width, rows)));
+        if self.codec.is_plain() { level } else { level.in_order() }
+    }
+
+    fn is_long(&self) -> bool {
+        self.is_long
+    }
+
+    fn read(
         &self,
         level: usize,
         index: [u32; 3],
@@ -302,7 +329,7 @@ impl Chunks {
             };
             self.decode(&data, needed as usize, out).map_err(damaged)?;
         }
-        let (bytes, row_bytes) = (self.samples.bits / 8, self.row_bytes());
+        let (bytes, row_bytes) = (self.samples.bits / 8, self.grid().row_bytes());
         if self.container.big_endian
             && self.codec.is_stream()
             && self.predictor != predictor::FLOAT
@@ -315,63 +342,40 @@ impl Chunks {
         Ok(true)
     }
 
-    fn decode(&self, data: &[u8], needed_rows: usize, out: &mut [u8]) -> Result<(), String> {
-        let ([across, down], width) = (self.subsampling, self.chunk.width as usize);
-        if self.subsampling == [1, 1] {
-            return self.codec.decode(data, self.chunk, needed_rows, out);
-        }
-        // Each block has its luma samples, and then one of each chroma.
-        let (block, blocks) = (across * down + 2, width.div_ceil(across));
-        let stored = Extent::new(blocks as u32, self.chunk.height.div_ceil(down as u32));
-        let mut packed = vec![0; stored.texels() as usize * block];
-        self.codec.decode(data, stored, needed_rows.div_ceil(down), &mut packed)?;
-        for (i, texel) in out.as_chunks_mut().0.iter_mut().enumerate() {
-            let (x, y) = (i % width, i / width);
-            let block = &packed[(y / down * blocks + x / across) * block..][..block];
-            *texel = [
-                block[y % down * across + x % across],
-                block[across * down],
-                block[across * down + 1],
-            ];
-        }
-        Ok(())
+    fn prefetch(&self, regions: &[Region], planes: &[usize]) -> Option<Prefetched> {
+        let planes = if self.is_long { &[] } else { planes };
+        let numbers = planes.iter().flat_map(|&plane| {
+            self.grid().indices(regions).map(move |index| self.number(index, plane))
+        });
+        self.input().prefetch(numbers.filter_map(|number| self.range(number).ok()))
     }
 
-    fn read_band(
-        &self,
-        number: u64,
-        range: Range<u64>,
-        rows: Range<u32>,
-        out: &mut [u8],
-    ) -> std::io::Result<()> {
-        let (row_bytes, len) = (self.row_bytes() as u64, range.end - range.start);
-        if self.codec.is_plain() {
-            let start = u64::from(rows.start) * row_bytes;
-            return match start + out.len() as u64 <= len {
-                true => {
-                    self.input().read_into(range.start + start, out).map_err(std::io::Error::other)
-                }
-                false => Err(std::io::ErrorKind::UnexpectedEof.into()),
-            };
+    fn coding(&self) -> Option<TileCoding> {
+        if self.is_long
+            || self.samples.is_planar
+            || self.has_reversed_bits
+            || self.subsampling != [1, 1]
+        {
+            return None;
         }
-        let mut cursors = self.cursors.lock();
-        let found = cursors
-            .extract_if(.., |cursor| cursor.0 == number)
-            .last()
-            .filter(|cursor| cursor.2 <= rows.start);
-        let (mut stream, next) = match found {
-            Some((_, stream, next)) => (stream, next),
-            None => (self.codec.reader(self.input().reader(range.start).take(len))?, 0),
-        };
-        std::io::copy(
-            &mut stream.by_ref().take(u64::from(rows.start - next) * row_bytes),
-            &mut std::io::sink(),
-        )?;
-        stream.read_exact(out)?;
-        // Enough for the planes of a picture, and not one for every strip that was left half read.
-        let excess = cursors.len().saturating_sub(7);
-        cursors.drain(..excess);
-        cursors.extend((rows.end < self.chunk.height).then_some((number, stream, rows.end)));
-        Ok(())
+        let coding = self.codec.coding(match self.predictor {
+            predictor::INTEGER => Predictor::Integer,
+            predictor::FLOAT => Predictor::Float,
+            _ => Predictor::None,
+        })?;
+        let coding = if self.container.big_endian { coding.big_endian() } else { coding };
+        Some(if self.is_tiled { coding } else { coding.clipped() })
+    }
+
+    fn read_coded(&self, tiles: &[Region], out: &mut [u8]) -> Result<Option<Vec<Range<usize>>>> {
+        let numbers: Vec<_> =
+            tiles.iter().map(|tile| self.number(tile.in_tiles(self.chunk).start(), 0)).collect();
+        let mut ranges = Vec::with_capacity(tiles.len());
+        for run in numbers.chunk_by(|a, b| a + 1 == *b) {
+            let values = |field| self.container.run_of_values(field, run[0], run.len());
+            let places = values(self.offsets)?.into_iter().zip(values(self.lengths)?);
+            ranges.extend(places.map(|(start, len)| self.span(start, len)));
+        }
+        self.input().gather(&ranges, out)
     }
 }

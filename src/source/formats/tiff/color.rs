@@ -5,9 +5,9 @@ use super::notes;
 use super::tags::{self, compression, extra_sample, photometric, sample_format};
 use crate::Result;
 use crate::codec::Samples;
-use crate::codec::color::{Color, Model, Number};
-use crate::source::OpenOptions;
-use crate::texture::{Alpha, Channels, ColorSpace, Encoding, Format};
+use crate::codec::color::{Color, Meaning, Model, Number};
+use crate::source::SampleType;
+use crate::texture::{Alpha, ColorSpace};
 
 fn reals<const N: usize>(directory: &Directory, tag: u16, default: [f32; N]) -> Result<[f32; N]> {
     let values = directory.reals(tag)?.first_chunk().map(|values| values.map(|value| value as f32));
@@ -59,8 +59,7 @@ fn model(directory: &Directory, samples: &Samples, number: Number) -> Result<(Mo
             if len < 1 << samples.bits {
                 return Err(directory.container.input.error("its palette is too short"));
             }
-            // Some writers leave the entries as bytes.
-            let white = if map.iter().all(|&entry| entry < 256) { 255.0 } else { 65535.0 };
+            let white = palette_white(&map);
             (
                 Model::Palette(
                     (0..len).map(|i| [0, 1, 2].map(|c| map[c * len + i] as f32 / white)).collect(),
@@ -78,37 +77,42 @@ fn model(directory: &Directory, samples: &Samples, number: Number) -> Result<(Mo
     if count > samples.count { refuse("colour with too few samples") } else { Ok((model, count)) }
 }
 
+/// The entry that stands for 1. Some writers leave a palette's entries as bytes, and some multiply those by 256.
+pub(super) fn palette_white(map: &[u64]) -> f32 {
+    match () {
+        () if map.iter().all(|&entry| entry < 256) => 255.0,
+        () if map.iter().all(|&entry| entry % 256 == 0) => 255.0 * 256.0,
+        () => 65535.0,
+    }
+}
+
+/// `channels` are those that the caller chose, if any.
 pub(super) fn color(
     directory: &Directory,
     samples: &Samples,
-    options: &OpenOptions,
-    nodata: Option<f32>,
+    channels: &[String],
+    nodata: Option<f64>,
     is_masked: bool,
 ) -> Result<Color> {
-    let input = &directory.container.input;
-    let (number, encoding) = match (directory.value_or(tags::SAMPLE_FORMAT, 1)?, samples.bits) {
-        (sample_format::UNSIGNED | sample_format::UNDEFINED, ..=8) => {
-            (Number::Unsigned, Encoding::Unorm8)
-        }
-        (sample_format::UNSIGNED | sample_format::UNDEFINED, ..=16) => {
-            (Number::Unsigned, Encoding::Unorm16)
-        }
-        (sample_format::UNSIGNED | sample_format::UNDEFINED, 32) => {
-            (Number::Unsigned, Encoding::F32)
-        }
-        (sample_format::SIGNED, 8 | 16 | 32) => (Number::Signed, Encoding::F32),
-        (sample_format::FLOAT, 16) => (Number::Float, Encoding::F16),
-        (sample_format::FLOAT, 32 | 64) => (Number::Float, Encoding::F32),
-        (kind, bits) => return Err(input.error(format!(
-            "sample format {kind} with {bits} bits cannot be read: convert it to 16-bit or float"
-        ))),
+    let (input, kind) = (directory.input(), directory.value_or(tags::SAMPLE_FORMAT, 1)?);
+    let number = match kind {
+        sample_format::UNSIGNED | sample_format::UNDEFINED => Some(Number::Unsigned),
+        sample_format::SIGNED => Some(Number::Signed),
+        sample_format::FLOAT => Some(Number::Float),
+        _ => None,
     };
+    let number = number.filter(|number| number.encoding(samples.bits).is_some()).ok_or_else(|| {
+        let bits = samples.bits;
+        input.error(format!("sample format {kind} with {bits} bits cannot be read: convert it to 16-bit or float"))
+    })?;
     let (model, mut colors) = model(directory, samples, number)?;
-    let (description, extras) =
-        (directory.text(tags::DESCRIPTION)?, directory.values(tags::EXTRA_SAMPLES)?);
+    let extras = directory.values(tags::EXTRA_SAMPLES)?;
     let count = samples.count - usize::from(samples.is_rgba);
     let choices = if model == Model::Plain { count } else { 0 };
-    if model == Model::Plain && count == 2 && description.starts_with(tags::RG_NOTE) {
+    if model == Model::Plain
+        && count == 2
+        && notes::own_notes(directory)?.is_some_and(|notes| notes.contains(tags::RG_NOTE))
+    {
         colors = 2;
     }
     // Extra samples come last. A lone one that is unmarked is alpha, and others are data.
@@ -120,13 +124,13 @@ pub(super) fn color(
         .find(|&sample| meaning(sample) != extra_sample::DATA)
         .or((is_lone && nodata.is_none() && !is_masked).then_some(colors));
     let mut picks: Vec<_> = (0..colors).chain(extra).collect();
-    if !options.channels.is_empty() && choices > 0 {
+    if !channels.is_empty() && choices > 0 {
         let pick = |name: &String| {
             name.parse().ok().filter(|&sample| sample < choices).ok_or_else(|| {
                 input.error(format!("it has channels 0 to {}, and no {name}", choices - 1))
             })
         };
-        picks = options.channels.iter().map(pick).collect::<Result<_>>()?;
+        picks = channels.iter().map(pick).collect::<Result<_>>()?;
         (colors, extra) = (picks.len().min(3), picks.get(3).copied());
     }
     let alpha = match extra.map(meaning) {
@@ -135,55 +139,13 @@ pub(super) fn color(
         Some(extra_sample::PREMULTIPLIED) => Alpha::Premultiplied,
         Some(_) => Alpha::Straight,
     };
-    let has_alpha = extra.is_some() || is_masked || nodata.is_some();
-    let channels = match (&model, colors) {
-        (Model::Plain | Model::Inverted, 1) => {
-            if has_alpha {
-                Channels::GreyAlpha
-            } else {
-                Channels::Grey
-            }
-        }
-        (Model::Plain, 2) if !has_alpha => Channels::Rg,
-        _ => Channels::Rgba,
-    };
-    let encoding = if matches!(model, Model::Palette(_)) { Encoding::Unorm8 } else { encoding };
-    let space = if notes::is_linear(&description) || colors == 2 {
-        ColorSpace::Linear
-    } else {
-        ColorSpace::Srgb
-    };
-    let is_direct = model == Model::Plain
-        && nodata.is_none()
-        && !samples.is_planar
-        && samples.bits == 8 * encoding.bytes()
-        && (number == Number::Float || number == Number::Unsigned && samples.bits < 32)
-        && picks.iter().copied().eq(0..count)
-        && (count == channels.count() && colors != 2
-            || channels == Channels::Rg
-            || (count, colors) == (3, 3));
-    let note =
-        (picks.len() < count).then(|| format!("Of its {count} samples, {picks:?} are read."));
-    let format = Format::new(channels, encoding).with_color_space(space);
     // RenderMan's signed textures are white at their largest value.
     let is_pixars =
         number == Number::Signed && directory.field(tags::PIXAR_TEXTURE_FORMAT).is_some();
-    let scale = match number {
-        Number::Float => 1.0,
-        _ => 1.0 / ((1u64 << (samples.bits - usize::from(is_pixars))) - 1) as f32,
-    };
-    Ok(Color {
-        format,
-        alpha,
-        is_direct,
-        choices,
-        note,
-        number,
-        scale,
-        model,
-        picks,
-        colors,
-        nodata,
-        is_masked,
-    })
+    let nodata = nodata.map(|nodata| SampleType::holding(number, samples.bits).rounded(nodata));
+    let (white_bits, space) = (samples.bits - usize::from(is_pixars), ColorSpace::Srgb);
+    Ok(Color::new(
+        samples,
+        Meaning { number, white_bits, model, picks, colors, alpha, space, nodata, is_masked },
+    ))
 }

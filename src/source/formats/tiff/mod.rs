@@ -1,155 +1,223 @@
-//! TIFF and BigTIFF: which of a file's pages are the levels of its picture, and which are their masks.
+//! TIFF and BigTIFF, and the formats that are built on them.
+//!
+//! A TIFF is a list of pages, and does not say how they make up pictures. Each convention for that has a
+//! module, which gives a [`Catalog`]. This one chooses from the catalog, and opens the chosen pages.
 
+mod aperio;
+mod catalog;
 mod chunks;
 pub(super) mod codec;
 mod color;
 mod directory;
+mod geo;
+mod imagej;
+mod leica;
+mod ndpi;
 mod notes;
-mod page;
+mod ome;
+mod philips;
+mod plain;
+mod sidecars;
+mod stitched;
 pub(crate) mod tags;
+mod ventana;
+mod xml;
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use image::metadata::Orientation;
 
-use directory::{Container, Directory};
-use page::Page;
-use tags::subfile;
+use catalog::{Catalog, Content, Level, Scene};
+use chunks::TiffChunks;
+use directory::{Chain, Container, Directory};
+use stitched::{Stitched, Stitching};
 
-use super::{Decoder, Opened};
-use crate::source::{Input, OpenOptions, SourceInfo, zeroed};
-use crate::texture::{Alpha, Extent, Region, TextureDesc};
-use crate::{Result, TileCoding};
+use super::Opened;
+use super::page::{Chunks, Page};
+use super::stack::{Sheet, Sheets, Stack, push_level};
+use crate::Result;
+use crate::codec::color::Model;
+use crate::source::contents::{Selection, choose_picture};
+use crate::source::{Input, Metadata, OpenOptions, Role};
 
-struct Tiff {
-    /// Each with its mask.
-    levels: Vec<(Page, Option<Page>)>,
+pub(super) fn is_tiff(start: &[u8]) -> bool {
+    matches!(start.get(..4), Some(b"II*\0" | b"II+\0" | b"MM\0*" | b"MM\0+"))
 }
 
-/// A directory, and what it is for.
-struct Listed {
-    directory: Directory,
-    kind: u64,
-    extent: Extent,
-}
+/// Gives the catalog of a file, given its pages and the first of them, if it follows one convention.
+type Convention = fn(&Arc<Chain>, &Directory) -> Result<Option<Catalog>>;
+
+/// OME comes before Aperio, since a converter keeps the scanner's description.
+const CONVENTIONS: [Convention; 7] = [
+    ndpi::catalog,
+    ventana::catalog,
+    philips::catalog,
+    leica::catalog,
+    ome::catalog,
+    aperio::catalog,
+    imagej::catalog,
+];
 
 pub(super) fn open(input: &Arc<Input>, options: &OpenOptions) -> Result<Opened> {
-    let mut all = Vec::new();
-    for directory in Container::new(input)?.directories()? {
-        all.push(Listed {
-            kind: directory.value_or(tags::SUBFILE_TYPE, 0)?,
-            extent: directory.extent(tags::WIDTH, tags::HEIGHT)?,
-            directory,
-        });
-    }
-    // Some files start with a preview of the picture.
-    let is_whole = |listed: &Listed| listed.kind & (subfile::REDUCED | subfile::MASK) == 0;
-    let first = &all[all.iter().position(is_whole).unwrap_or(0)];
-    let mask_of = |extent| {
-        let mask =
-            all.iter().find(|listed| listed.kind & subfile::MASK != 0 && listed.extent == extent);
-        mask.filter(|mask| !options.is_as_stored && !std::ptr::eq(*mask, first))
-            .map(|mask| Page::new(&mask.directory, &OpenOptions::new(), None, false))
-            .transpose()
+    let pages = Arc::new(Container::new(input)?.pages()?);
+    let first = pages.page(0)?;
+    let known = CONVENTIONS.iter().find_map(|catalog| catalog(&pages, &first).transpose());
+    let mut catalog = known.unwrap_or_else(|| plain::catalog(&pages))?;
+    let pictures = catalog.pictures();
+    let index = choose_picture(&pictures, catalog.usual, options, input)?;
+    let scene = catalog.scenes.swap_remove(index);
+    let mut opened = match &scene.content {
+        Content::Embedded(picture) => super::picture::open(picture)?,
+        _ => open_scene(input, scene, &catalog, index == catalog.usual, options)?,
     };
-    let mask =
-        mask_of(first.extent)?.map(|mask| mask.check_is_mask().map(|()| mask)).transpose()?;
-    let nodata = notes::nodata(&first.directory)?.filter(|_| !options.is_as_stored);
-    let page = |listed: &Listed| Page::new(&listed.directory, options, nodata, mask.is_some());
-    let base = page(first)?;
-    let desc = TextureDesc::new(first.extent.width, first.extent.height, base.color.format)
-        .with_alpha(base.color.alpha);
+    let metadata = &mut opened.metadata;
+    (metadata.container, metadata.dialect) = ("TIFF".into(), catalog.dialect.into());
+    (metadata.pictures, metadata.picture) = (pictures, index);
+    metadata.properties.extend(catalog.properties);
+    metadata.notes.extend(catalog.notes);
+    metadata.origin.has_companions |= catalog.has_companions;
+    Ok(opened)
+}
 
-    let mut candidates: Vec<_> = all.iter().filter(|listed| is_level_of(listed, first)).collect();
-    candidates.sort_by_key(|listed| std::cmp::Reverse(listed.extent.texels()));
-    let (mut coarser, mut finer) = (Vec::new(), first.extent);
-    for listed in candidates {
-        // A level that cannot be read is made instead.
-        let (Ok(page), Ok(own_mask)) = (page(listed), mask_of(listed.extent)) else { continue };
-        let own_mask = own_mask.filter(|own| mask.is_some() && own.check_is_mask().is_ok());
-        let is_alike = page.color.format.with_color_space(crate::ColorSpace::Linear)
-            == desc.format.with_color_space(crate::ColorSpace::Linear)
-            && own_mask.is_some() == mask.is_some();
-        if is_alike && listed.extent != finer && Region::from(listed.extent).is_within(finer) {
-            coarser.push((page, own_mask));
-            finer = listed.extent;
-        }
+fn open_scene(
+    input: &Arc<Input>,
+    scene: Scene,
+    catalog: &Catalog,
+    is_main: bool,
+    options: &OpenOptions,
+) -> Result<Opened> {
+    let selection = Selection::new(scene.axes.clone(), options, input)?;
+    let (number, mut levels) = scene.model_plane(&selection)?;
+    let base =
+        levels.first().ok_or_else(|| input.error("its picture has no texels"))?.directory.clone();
+    let mut metadata = notes::metadata(&base)?;
+    if is_main && scene.axes.is_empty() && catalog.dialect.is_empty() {
+        metadata.origin.has_companions = sidecars::add(&mut levels, options)?;
     }
-
-    let mut metadata = notes::metadata(&first.directory)?;
-    metadata.channels = (0..base.color.choices).map(|sample| sample.to_string()).collect();
-    metadata.notes.extend(base.color.note.clone());
-    metadata.notes.extend(mask.as_ref().map(|_| "Its mask is its alpha.".into()));
-    metadata.notes.extend(
-        nodata.map(|value| format!("Texels of its nodata value, {value:?}, are transparent.")),
-    );
-    let others =
-        all.iter().filter(|listed| is_whole(listed) && listed.extent == first.extent).count();
-    metadata.notes.extend(
-        (others > 1).then(|| format!("Of its {others} pages of this size, the first is read.")),
-    );
-    let desc = if desc.alpha == Alpha::Opaque && (mask.is_some() || nodata.is_some()) {
-        desc.with_alpha(Alpha::Straight)
-    } else {
-        desc
+    let is_slide = catalog.is_slide && scene.role == Role::Scene;
+    let has_gaps = scene.stitching.as_ref().is_some_and(|stitching| stitching.has_gaps())
+        || (is_slide && lacks_tiles(&levels)?);
+    let recipe = Recipe {
+        channels: options.channels.clone(),
+        nodata: metadata.nodata.filter(|_| !options.is_as_stored),
+        uses_masks: levels[0].mask.is_some() && !options.is_as_stored,
+        has_gaps: has_gaps && !options.is_as_stored,
+        stitching: scene.stitching.clone(),
     };
-    let levels: Vec<_> = [(base, mask)].into_iter().chain(coarser).collect();
-    let info = SourceInfo::with_levels(desc, levels.iter().map(|(page, _)| page.stored_level()));
-    let orientation = u8::try_from(first.directory.value_or(tags::ORIENTATION, 1)?)
-        .ok()
-        .and_then(Orientation::from_exif);
+    recipe.describe(&recipe.page(&levels[0])?, &mut metadata);
+    metadata.origin.has_nearest_levels |=
+        levels.get(1).is_some_and(|level| geo::is_nearest(&level.directory));
+    metadata.pixel_size = scene.pixel_size.or(metadata.pixel_size);
+    metadata.axes.clone_from(&selection.axes);
+    let orientation =
+        u8::try_from(base.value_or(tags::ORIENTATION, 1)?).ok().and_then(Orientation::from_exif);
+
+    let model = recipe.sheets(&levels)?;
+    let stack = Stack::new(input, selection, (number, model), move |plane| {
+        recipe.sheets(&scene.levels(plane)?)
+    });
+    let info = stack.info();
     Ok(Opened {
         orientation: orientation.unwrap_or(Orientation::NoTransforms),
-        ..Opened::new(Tiff { levels }, info, metadata)
+        ..Opened::new(stack, info, metadata)
     })
 }
 
-/// Whether a page is a smaller copy of the picture, rather than a mask, a label or some other page.
-fn is_level_of(page: &Listed, full: &Listed) -> bool {
-    let [width, height, full_width, full_height] =
-        [page.extent.width, page.extent.height, full.extent.width, full.extent.height]
-            .map(u64::from);
-    let is_tiled = |listed: &Listed| listed.directory.field(tags::TILE_WIDTH).is_some();
-    // Slides leave their levels unmarked, but those are tiled, and whole fractions of the picture.
-    let (long, full_long) = (width.max(height).max(1), full_width.max(full_height));
-    let factor = (full_long + long / 2) / long;
-    let is_fraction = factor >= 2 && (full_long / factor).abs_diff(long) <= 1;
-    let is_marked = page.kind == subfile::REDUCED || page.kind == subfile::REDUCED | subfile::PAGE;
-    (is_marked || page.kind == 0 && is_tiled(page) && is_fraction)
-        // The same proportions, to within a texel on each side.
-        && (width * full_height).abs_diff(height * full_width) <= full_width + full_height
-        && (is_tiled(page) || !is_tiled(full))
-        && !notes::names_another_picture(&page.directory)
+/// A scanner leaves out the tiles that it did not scan.
+fn lacks_tiles(levels: &[Level]) -> Result<bool> {
+    for chunks in levels.iter().filter_map(|level| TiffChunks::new(&level.directory, 0).ok()) {
+        if chunks.has_gaps()? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
-impl Decoder for Tiff {
-    fn read(&self, level: usize, region: Region, out: &mut [u8]) -> Result<()> {
-        let (page, mask) = &self.levels[level];
-        page.read(level, region, out)?;
-        let Some(mask) = mask else { return Ok(()) };
-        let mut coverage = zeroed::<u8>(region.extent().texels())?;
-        mask.read(level, region, &mut coverage)?;
-        page.color.mask(out, &coverage);
-        Ok(())
+/// How all the pages of one picture are read.
+#[derive(Default)]
+struct Recipe {
+    channels: Vec<String>,
+    nodata: Option<f64>,
+    uses_masks: bool,
+    /// Whether texels that no tile covers are transparent.
+    has_gaps: bool,
+    stitching: Option<Arc<Stitching>>,
+}
+
+impl Recipe {
+    fn page(&self, Level { directory, mask, crop, shift }: &Level) -> Result<Page> {
+        fn with(
+            recipe: &Recipe,
+            directory: &Directory,
+            chunks: impl Chunks + 'static,
+        ) -> Result<Page> {
+            let Recipe { channels, nodata, uses_masks, has_gaps, .. } = recipe;
+            let color = color::color(
+                directory,
+                &chunks.grid().samples,
+                channels,
+                *nodata,
+                *uses_masks || *has_gaps,
+            )?;
+            let has_chosen_bands = !channels.is_empty() && color.meaning.model == Model::Plain;
+            Ok(Page::new(chunks, color, has_chosen_bands))
+        }
+        let page = match ndpi::Intervals::new(directory)? {
+            Some(intervals) => with(self, directory, intervals)?,
+            None => with(self, directory, TiffChunks::new(directory, *shift)?)?,
+        };
+        let mask = mask.as_ref().filter(|_| self.uses_masks);
+        let mask = mask.map(|mask| Self::default().page(&Level::new(mask.clone()))).transpose()?;
+        if mask.is_some() != self.uses_masks
+            || mask.as_ref().is_some_and(|mask| !mask.can_be_mask())
+        {
+            return Err(directory
+                .input()
+                .error("its mask is not one sample of up to 8 bits: open it as stored"));
+        }
+        Ok(page.cropped(crop.unwrap_or(directory.size()?)).masked(mask))
     }
 
-    fn coding(&self, level: usize) -> Option<TileCoding> {
-        let (page, mask) = &self.levels[level];
-        page.chunks.coding().filter(|_| page.color.is_direct && mask.is_none())
+    /// Leaves out any level but the first that cannot be read, which is then made instead.
+    fn sheets(&self, levels: &[Level]) -> Result<Sheets> {
+        let mut sheets = Sheets::new();
+        for level in levels {
+            let page = match self.page(level) {
+                Err(_) if !sheets.is_empty() => continue,
+                page => page?,
+            };
+            let sheet: Box<dyn Sheet> = match &self.stitching {
+                Some(stitching) => Box::new(Stitched::new(page, stitching.clone())),
+                None => Box::new(page),
+            };
+            push_level(&mut sheets, sheet);
+        }
+        Ok(sheets)
     }
 
-    fn read_coded(
-        &self,
-        level: usize,
-        tiles: &[Region],
-        out: &mut [u8],
-    ) -> Result<Option<Vec<Range<usize>>>> {
-        self.levels[level].0.chunks.read_coded(tiles, out)
-    }
-
-    fn ranges(&self, level: usize, region: Region) -> Vec<Range<u64>> {
-        let (page, mask) = &self.levels[level];
-        std::iter::once(page).chain(mask).flat_map(|page| page.chunks.ranges(region)).collect()
+    fn describe(&self, page: &Page, metadata: &mut Metadata) {
+        let (samples, meaning) = (page.samples(), &page.color().meaning);
+        let count = samples.count - usize::from(samples.is_rgba);
+        metadata.stored_type = meaning.number.name(samples.bits);
+        metadata.origin.describe_bands(meaning, !self.channels.is_empty());
+        if meaning.model == Model::Plain {
+            metadata.channels = (0..count).map(|sample| sample.to_string()).collect();
+        }
+        if !self.channels.is_empty() {
+            // Its items are about bands by their numbers.
+            metadata.origin.gdal_metadata.clear();
+        }
+        if color::palette_white(&metadata.origin.color_map) == 255.0 * 256.0 {
+            metadata.origin.variant += "palette;";
+        }
+        let picks = &meaning.picks;
+        let notes = [
+            (picks.len() < count).then(|| format!("Of its {count} samples, {picks:?} are read.")),
+            self.uses_masks.then(|| "Its mask is its alpha.".into()),
+            self.nodata
+                .map(|value| format!("Texels of its nodata value, {value:?}, are transparent.")),
+            self.has_gaps.then(|| "Texels that were not scanned are transparent.".into()),
+        ];
+        metadata.notes.extend(notes.into_iter().flatten());
     }
 }

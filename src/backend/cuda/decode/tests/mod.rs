@@ -11,7 +11,7 @@ use fastrand::Rng;
 use crate::codec::batch::Target;
 use crate::source::{Packing, Pyramid, Reading, SourceId, TileCache};
 use crate::texture::{Layout, Policy, STAGING_BYTES, Slot};
-use crate::{Hints, OpenOptions, Region, TileSource};
+use crate::{Hints, Region, TileSource};
 use runners::Runner;
 use tiles::Case;
 
@@ -38,7 +38,8 @@ fn compare(
     let pieces = crate::loader::pieces(&layout, &tiles[..tiles.len().min(16)], None);
     let (watch, mut packed) = (Arc::default(), vec![0; STAGING_BYTES]);
     let targets = Target::all_of(&layout, &pieces);
-    let Ok(Some(batch)) = pyramid.pack(0, &targets, &mut Packing::default(), &watch, &mut packed)
+    let Ok(Some(batch)) =
+        pyramid.pack((0, 0), &targets, u64::MAX, &mut Packing::default(), &watch, &mut packed)
     else {
         return Outcome::Declined;
     };
@@ -139,7 +140,7 @@ mod emulated {
         let corpus = std::path::PathBuf::from(std::env::var_os("MIPTAIL_CORPUS").unwrap());
         let table = std::fs::read_to_string(corpus.join("EXPECTED.tsv")).unwrap();
         for name in table.lines().filter_map(|row| row.split('\t').next()) {
-            let Ok(source) = OpenOptions::new().as_stored().open(corpus.join(name)) else {
+            let Ok(source) = crate::OpenOptions::new().as_stored().open(corpus.join(name)) else {
                 continue;
             };
             let extent = source.info().desc().extent();

@@ -1,5 +1,10 @@
 //! OpenEXR, read chunk by chunk from any number of threads.
 
+mod choice;
+mod chroma;
+mod subsampled;
+
+use std::fmt::Display;
 use std::io::Seek;
 use std::ops::Range;
 use std::sync::Arc;
@@ -8,16 +13,22 @@ use exr::block::UncompressedBlock;
 use exr::block::chunk::Chunk;
 use exr::compression::Compression;
 use exr::math::Vec2;
-use exr::meta::attribute::{IntegerBounds, LevelMode, SampleType};
+use exr::meta::attribute::{AttributeValue, IntegerBounds, LevelMode, SampleType, Text};
 use exr::meta::header::Header;
 use exr::meta::{BlockDescription, MetaData, mip_map_levels, rip_map_levels};
 use half::f16;
 
+use choice::{Choice, names};
+
 use super::{Decoder, Opened};
 use crate::codec::ExrChannels;
-use crate::source::{Input, Metadata, OpenOptions, SourceInfo, StoredLevel, Window};
+use crate::source::contents::choose_picture;
+use crate::source::metadata::wrap_modes;
+use crate::source::{
+    Bands, Input, Metadata, OpenOptions, Picture, Prefetched, Role, SourceInfo, StoredLevel, Window,
+};
 use crate::texture::{Alpha, Channels, Encoding, Extent, Format, Region, TextureDesc};
-use crate::{Result, TileCoding};
+use crate::{Error, Result, TileCoding};
 
 const MAX_CHUNK_BYTES: u64 = 1 << 30;
 
@@ -27,6 +38,8 @@ struct Exr {
     part: usize,
     /// The file's channel for each of ours. A fourth may be missing.
     picks: Vec<usize>,
+    /// The file's channel for each band: those that are picked, and then the others unless the caller chose.
+    bands: Vec<usize>,
     format: Format,
     tile: Extent,
     levels: Vec<Level>,
@@ -41,87 +54,35 @@ struct Level {
     table: u64,
 }
 
-/// A part's channels, each with the part's name in front if it has one and they lack it.
-fn names(header: &Header) -> Vec<String> {
-    let part = header.own_attributes.layer_name.as_ref().map(|name| format!("{name}."));
-    let name = |name: String| {
-        part.as_ref()
-            .filter(|part| !name.starts_with(*part))
-            .map_or(name.clone(), |part| format!("{part}{name}"))
-    };
-    header.channels.list.iter().map(|channel| name(channel.name.to_string())).collect()
-}
-
-/// Colour if there is any, else luminance, else what little there is. The shortest layer name wins.
-fn usual_channels(names: &[String]) -> Option<(Vec<usize>, bool)> {
-    let mut layers: Vec<_> =
-        names.iter().map(|name| &name[..name.rfind('.').map_or(0, |dot| dot + 1)]).collect();
-    layers.sort_by_key(|layer| layer.len());
-    let find = |layer: &str, name: &str| {
-        names.iter().position(|other| {
-            other.strip_prefix(layer).is_some_and(|rest| rest.eq_ignore_ascii_case(name))
-        })
-    };
-    let sets: [&[&str]; 7] = [
-        &["R", "G", "B"],
-        &["red", "green", "blue"],
-        &["X", "Y", "Z"],
-        &["Y"],
-        &["R", "G"],
-        &["U", "V"],
-        &["R"],
-    ];
-    let mut candidates = layers.iter().flat_map(|layer| sets.map(|set| (layer, set)));
-    let found = candidates.find_map(|(layer, set)| {
-        let mut picks: Vec<_> = set.iter().map(|name| find(layer, name)).collect::<Option<_>>()?;
-        let alpha = find(layer, "A").or_else(|| find(layer, "alpha")).filter(|_| set.len() != 2);
-        picks.extend(alpha);
-        Some((picks, alpha.is_some()))
-    });
-    found.or_else(|| (names.len() == 1).then(|| (vec![0], false)))
-}
-
-/// The part, its channels, and whether the last of them is alpha.
-fn choose(headers: &[Header], wanted: &[String]) -> Option<(usize, Vec<usize>, bool)> {
-    headers.iter().enumerate().filter(|(_, header)| !header.deep).find_map(|(part, header)| {
-        let names = names(header);
-        let find = |name: &String| {
-            names
-                .iter()
-                .zip(&header.channels.list)
-                .position(|(full, own)| full == name || own.name == *name.as_str())
-        };
-        let (picks, has_alpha) = match wanted {
-            [] => usual_channels(&names)?,
-            _ => (wanted.iter().map(find).collect::<Option<_>>()?, wanted.len() == 4),
-        };
-        Some((part, picks, has_alpha))
-    })
-}
-
 pub(super) fn open(input: &Arc<Input>, options: &OpenOptions) -> Result<Opened> {
     let mut reader = input.reader(0);
-    let meta =
-        MetaData::read_from_buffered(&mut reader, false).map_err(|error| input.error(error))?;
-    let all: Vec<_> = meta.headers.iter().flat_map(names).collect();
-    if meta.headers.iter().all(|header| header.deep) {
-        return Err(
-            input.error("deep EXR cannot be read: flatten it, as `oiiotool --flatten` does")
-        );
-    }
-    let Some((part, picks, has_alpha)) = choose(&meta.headers, &options.channels) else {
-        return Err(input.error(format!("choose channels of one part from {}", all.join(", "))));
-    };
-    let header = &meta.headers[part];
-    if header.channels.list.iter().any(|channel| channel.sampling != Vec2(1, 1)) {
+    let meta = MetaData::read_from_buffered(&mut reader, false)
+        .map_err(|error| unknown_compression(input).unwrap_or_else(|| input.error(error)))?;
+    let pictures = pictures(&meta.headers);
+    let chosen = options
+        .picture
+        .as_ref()
+        .map(|_| choose_picture(&pictures, 0, options, input))
+        .transpose()?;
+    let parts = meta.headers.iter().enumerate();
+    let parts: Vec<_> = parts
+        .filter(|(part, header)| !header.deep && chosen.is_none_or(|chosen| chosen == *part))
+        .collect();
+    if parts.is_empty() {
         return Err(input.error(
-            "subsampled channels, as in luminance and chroma, cannot be read: convert it to RGB",
+            "deep EXR cannot be read: flatten it, as `oiiotool IN --flatten -o OUT.exr` does",
         ));
     }
-    let invalid = |error| input.error(error);
-    header.validate(false, &mut false, false).map_err(invalid)?;
+    let Choice { part, picks, has_alpha, is_chroma } =
+        choice::choose(input, &parts, &options.channels)?;
+    let header = &meta.headers[part];
+    let is_subsampled = header.channels.list.iter().any(|channel| channel.sampling != Vec2(1, 1));
+    // The crate takes subsampling for damage.
+    let mut whole = header.clone();
+    whole.channels.list.iter_mut().for_each(|channel| channel.sampling = Vec2(1, 1));
+    whole.validate(false, &mut false, false).map_err(|error| input.error(error))?;
     if matches!(header.compression, Compression::HTJ2K32 | Compression::HTJ2K256) {
-        return Err(input.error("HTJ2K compression cannot be read: convert it to ZIP, PIZ or DWA"));
+        return Err(refuse_compression(input, "HTJ2K"));
     }
 
     let extent = |Vec2(width, height): Vec2<usize>| Extent::new(width as u32, height as u32);
@@ -175,6 +136,66 @@ pub(super) fn open(input: &Arc<Input>, options: &OpenOptions) -> Result<Opened> 
         desc,
         levels.iter().map(|level| StoredLevel::new(level.extent, Some(tile))),
     );
+    let mut metadata =
+        Metadata { pictures, picture: part, ..metadata(&meta.headers, part, &picks, is_chroma) };
+    metadata.origin.colors = picks.len() - usize::from(has_alpha);
+    metadata.origin.alpha_band = has_alpha.then_some(metadata.origin.colors);
+    let others = (0..header.channels.list.len())
+        .filter(|channel| options.channels.is_empty() && !picks.contains(channel));
+    let bands = picks.iter().copied().chain(others).collect();
+    let exr = Exr {
+        input: input.clone(),
+        meta,
+        part,
+        picks,
+        bands,
+        format,
+        tile,
+        levels,
+        table_end: table,
+    };
+    if !(is_subsampled || is_chroma) {
+        return Ok(Opened::new(exr, info, metadata));
+    }
+    let planes = subsampled::Subsampled::new(exr, is_chroma)?;
+    let info = SourceInfo::new(desc).tiled(planes.band());
+    Ok(Opened::new(planes, info, metadata))
+}
+
+fn refuse_compression(input: &Input, name: &str) -> Error {
+    input.error(format!(
+        "{name} compression cannot be read: convert it, as `exrmetrics IN -z zip -o OUT.exr` does"
+    ))
+}
+
+/// The error for a method that is newer than the crate, which then fails to read the header at all.
+fn unknown_compression(input: &Input) -> Option<Error> {
+    const ATTRIBUTE: &[u8] = b"compression\0compression\0\x01\0\0\0";
+    let start = input.read(0, input.len().min(1 << 20)).ok()?;
+    let mut methods = memchr::memmem::find_iter(&start, ATTRIBUTE)
+        .filter_map(|at| start.get(at + ATTRIBUTE.len()));
+    Some(match methods.find(|&&method| method > 11)? {
+        12 => refuse_compression(input, "LJ2K"),
+        13 => refuse_compression(input, "zstd"),
+        other => refuse_compression(input, &format!("number {other}")),
+    })
+}
+
+fn pictures(headers: &[Header]) -> Vec<Picture> {
+    let picture = |(index, header): (usize, &Header)| Picture {
+        name: header
+            .own_attributes
+            .layer_name
+            .as_ref()
+            .map_or_else(|| format!("part {index}"), ToString::to_string),
+        role: Role::Part,
+        extent: Extent::new(header.layer_size.0 as u32, header.layer_size.1 as u32),
+    };
+    headers.iter().enumerate().map(picture).collect()
+}
+
+fn metadata(headers: &[Header], part: usize, picks: &[usize], is_chroma: bool) -> Metadata {
+    let (header, all) = (&headers[part], headers.iter().flat_map(names).collect::<Vec<_>>());
     let window = |IntegerBounds { position: Vec2(x, y), size }| Window {
         x,
         y,
@@ -182,21 +203,56 @@ pub(super) fn open(input: &Arc<Input>, options: &OpenOptions) -> Result<Opened> 
         height: size.1 as u32,
     };
     let picked: Vec<_> = picks.iter().map(|&pick| names(header).swap_remove(pick)).collect();
-    let metadata = Metadata {
+    let notes = [
+        (picked.len() < all.len()).then(|| format!("Its channels {} are read.", picked.join(", "))),
+        is_chroma.then(|| "Its luminance and chroma are converted to RGB.".into()),
+    ];
+    let has = |wanted| picks.iter().any(|&pick| header.channels.list[pick].sample_type == wanted);
+    let types =
+        [(SampleType::F16, "float16"), (SampleType::F32, "float32"), (SampleType::U32, "uint32")];
+    let text = |(name, value): (&Text, &AttributeValue)| {
+        Some((format!("exr.{name}"), value.to_text().ok()?.to_string()))
+    };
+    let mut properties: Vec<_> = header
+        .own_attributes
+        .other
+        .iter()
+        .chain(&header.shared_attributes.other)
+        .filter_map(text)
+        .collect();
+    properties.sort();
+    let mut metadata = Metadata {
+        stored_type: types
+            .iter()
+            .filter(|kind| has(kind.0))
+            .map(|kind| kind.1)
+            .collect::<Vec<_>>()
+            .join(" and "),
+        compression: header
+            .compression
+            .to_string()
+            .trim_end_matches(" compression")
+            .replace("no", "none"),
+        primaries: header
+            .shared_attributes
+            .chromaticities
+            .map(|c| [c.red, c.green, c.blue, c.white].map(|Vec2(x, y)| [x, y])),
+        wrap: header
+            .own_attributes
+            .wrap_mode_name
+            .as_ref()
+            .and_then(|modes| wrap_modes(&modes.to_string())),
         data_window: Some(window(header.data_window())),
         display_window: Some(window(header.shared_attributes.display_window)),
-        notes: Vec::from_iter(
-            (picked.len() < all.len())
-                .then(|| format!("Its channels {} are read.", picked.join(", "))),
-        ),
-        channels: all,
+        notes: notes.into_iter().flatten().collect(),
+        properties,
         ..Metadata::of("OpenEXR")
     };
-    Ok(Opened::new(
-        Exr { input: input.clone(), meta, part, picks, format, tile, levels, table_end: table },
-        info,
-        metadata,
-    ))
+    // Format version 1 chose among layers by another rule.
+    if picked.iter().any(|name| name.contains('.')) || is_chroma {
+        metadata.origin.variant = format!("channels {};", picked.join(","));
+    }
+    Metadata { channels: all, ..metadata }
 }
 
 impl Exr {
@@ -223,6 +279,62 @@ impl Exr {
 
     fn range(&self, level: usize, region: Region) -> Result<Range<u64>> {
         Ok(self.ranges_from(self.entry(level, region), 1)?.remove(0))
+    }
+
+    fn damaged(&self, level: usize, region: Region, reason: &dyn Display) -> Error {
+        let [column, row, _] = region.in_tiles(self.tile).start();
+        self.input
+            .error(format!("tile {column},{row} of stored level {level} is damaged: {reason}"))
+    }
+
+    fn chunk(&self, level: usize, region: Region) -> Result<Chunk> {
+        let range = self.range(level, region)?;
+        if range.start < self.table_end || range.is_empty() {
+            return Err(self.damaged(level, region, &"the file does not hold it"));
+        }
+        let bytes = self.input.read(range.start, range.end - range.start)?;
+        Chunk::read(&mut &bytes[..], &self.meta)
+            .map_err(|error| self.damaged(level, region, &error))
+    }
+
+    fn block(&self, level: usize, region: Region) -> Result<UncompressedBlock> {
+        let damaged = |reason: &dyn Display| self.damaged(level, region, reason);
+        let chunk = self.chunk(level, region)?;
+        let block = UncompressedBlock::decompress_chunk(chunk, &self.meta, false)
+            .map_err(|error| damaged(&error))?;
+        let channels = &self.meta.headers[self.part].channels;
+        let place =
+            (self.part, self.levels[level].index, Vec2(region.x as usize, region.y as usize));
+        if (block.index.layer, block.index.level, block.index.pixel_position) != place
+            || block.data.len() as u64 != region.extent().texels() * channels.bytes_per_pixel as u64
+        {
+            return Err(damaged(&"another is in its place"));
+        }
+        Ok(block)
+    }
+
+    fn type_of(&self, channel: usize) -> crate::SampleType {
+        match self.meta.headers[self.part].channels.list[channel].sample_type {
+            SampleType::F16 => crate::SampleType::F16,
+            SampleType::F32 => crate::SampleType::F32,
+            SampleType::U32 => crate::SampleType::U32,
+        }
+    }
+
+    /// The narrowest type that holds every band exactly.
+    fn band_type(&self) -> crate::SampleType {
+        let wider = |a: crate::SampleType, b: crate::SampleType| match () {
+            () if a == b => a,
+            () if a.is_float() && b.is_float() && a.bytes().max(b.bytes()) == 4 => {
+                crate::SampleType::F32
+            }
+            () => crate::SampleType::F64,
+        };
+        self.bands
+            .iter()
+            .map(|&channel| self.type_of(channel))
+            .reduce(wider)
+            .unwrap_or(crate::SampleType::F32)
     }
 
     /// The bytes of one texel of the channels before this one.
@@ -256,28 +368,8 @@ impl Exr {
 
 impl Decoder for Exr {
     fn read(&self, level: usize, region: Region, out: &mut [u8]) -> Result<()> {
-        let damaged = |reason: &dyn std::fmt::Display| {
-            let [column, row, _] = region.in_tiles(self.tile).start();
-            self.input
-                .error(format!("tile {column},{row} of stored level {level} is damaged: {reason}"))
-        };
-        let range = self.range(level, region)?;
-        if range.start < self.table_end || range.is_empty() {
-            return Err(damaged(&"the file does not hold it"));
-        }
-        let bytes = self.input.read(range.start, range.end - range.start)?;
-        let chunk = Chunk::read(&mut &bytes[..], &self.meta).map_err(|error| damaged(&error))?;
-        let block = UncompressedBlock::decompress_chunk(chunk, &self.meta, false)
-            .map_err(|error| damaged(&error))?;
-        let (channels, width) = (&self.meta.headers[self.part].channels, region.width as usize);
-        let place =
-            (self.part, self.levels[level].index, Vec2(region.x as usize, region.y as usize));
-        if (block.index.layer, block.index.level, block.index.pixel_position) != place
-            || block.data.len() as u64 != region.extent().texels() * channels.bytes_per_pixel as u64
-        {
-            return Err(damaged(&"another is in its place"));
-        }
-
+        let (block, width) = (self.block(level, region)?, region.width as usize);
+        let channels = &self.meta.headers[self.part].channels;
         let (size, stride) = (self.format.encoding().bytes(), self.format.unit_bytes());
         for (line, out) in
             block.data.chunks(width * channels.bytes_per_pixel).zip(out.chunks_mut(width * stride))
@@ -300,6 +392,36 @@ impl Decoder for Exr {
                     (SampleType::U32, _) => convert(samples, out, |word| {
                         (u32::from_ne_bytes(word) as f32).to_ne_bytes()
                     }),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn bands(&self) -> Option<Bands> {
+        Some(Bands::new(self.bands.len() as u32, self.band_type()))
+    }
+
+    fn read_bands(&self, level: usize, region: Region, out: &mut [u8]) -> Result<()> {
+        let (block, width, to) =
+            (self.block(level, region)?, region.width as usize, self.band_type());
+        let (lines, stride) = (
+            block.data.chunks(block.data.len() / region.height as usize),
+            self.bands.len() * to.bytes(),
+        );
+        for (line, out) in lines.zip(out.chunks_mut(width * stride)) {
+            for (band, &channel) in self.bands.iter().enumerate() {
+                let from = self.type_of(channel);
+                for (sample, texel) in line[width * self.bytes_before(channel)..]
+                    .chunks(from.bytes())
+                    .zip(out.chunks_mut(stride))
+                {
+                    let out = &mut texel[band * to.bytes()..][..to.bytes()];
+                    if from == to {
+                        out.copy_from_slice(sample)
+                    } else {
+                        to.store(from.value(sample), out)
+                    }
                 }
             }
         }
@@ -344,8 +466,8 @@ impl Decoder for Exr {
         Ok(tiles.iter().zip(chunks).map(data).collect())
     }
 
-    fn ranges(&self, level: usize, region: Region) -> Vec<Range<u64>> {
-        Vec::from_iter(self.range(level, region).ok())
+    fn prefetch(&self, level: usize, tiles: &[Region]) -> Option<Prefetched> {
+        self.input.prefetch(tiles.iter().filter_map(|&tile| self.range(level, tile).ok()))
     }
 }
 
