@@ -8,7 +8,7 @@ use crate::engine::{ErrorLog, Texture};
 use crate::residency::{Description, Grain, MAX_LOAD_TILES, TailCost};
 use crate::source::{Pyramid, decompressed};
 use crate::texture::{Block, Hints, Layout, Policy, Region, Sampler, TextureDesc, TextureId};
-use crate::{Error, Result, TileSource};
+use crate::{Result, TileSource};
 
 /// A tile that is made from more of the source than this has a load to itself.
 const SLOW_TILE_BYTES: u64 = 8 << 20;

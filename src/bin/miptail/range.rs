@@ -139,9 +139,7 @@ fn sample(source: &Arc<dyn TileSource>) -> Result<Vec<f32>> {
     let spans = |side: u32| {
         let (count, len) =
             if side <= PATCHES * PATCH_SIDE { (1, side) } else { (PATCHES, PATCH_SIDE) };
-        (0..count).map(move |index| {
-            (i64::from((2 * index + 1) * (side / (2 * count))) - i64::from(len / 2), len)
-        })
+        (0..count).map(move |index| (i64::from(index * (side - len) / (PATCHES - 1)), len))
     };
     let in_row = |(y, height)| {
         spans(extent.width)
