@@ -1,5 +1,5 @@
 //! Reads random patches of 224 by 224 from level 0 of a file, and prints patches a second of wall-clock time and of
-//! processor time. `peers.py` runs it beside pyvips and OpenSlide.
+//! processor time. `regions.py` runs it beside pyvips and OpenSlide.
 
 use std::path::PathBuf;
 use std::time::Instant;
@@ -31,7 +31,7 @@ struct Arguments {
 fn main() -> miptail::Result<()> {
     let Arguments { file: Some(file), count, batch, threads, device, .. } = Arguments::parse()
     else {
-        println!("patches takes a file: run benches/peers.py");
+        println!("patches takes a file: run benches/regions.py");
         return Ok(());
     };
     let reader =

@@ -15,8 +15,10 @@ import tempfile
 import time
 import unittest
 import warnings
+from pathlib import Path
 
 import imagecodecs
+import numcodecs
 import numpy as np
 import OpenEXR
 import openslide
@@ -218,8 +220,34 @@ class Maps(Case):
             "map.tif --labels --level 3",
             "baked.tif --level 3",
             "map.tif --labels --size 77x",
+            "baked.tif --size 77x",
         ]:
             self.assertEqual(set(native(source).flat), {1, 50, 200})
+
+    def test_a_mean_of_measurements_is_plain_and_never_nodata(self):
+        stripes = np.tile([0, 1], (1, 64, 32))
+        write_map((100 * stripes).astype(np.uint8))
+        self.assertEqual(set(native("map.tif --level 1").flat), {50})
+        write_map((2 * stripes - 1).astype(np.int16), nodata=0)
+        self.assertNotIn(0, native("map.tif --level 1"))
+
+    def test_big_endian_lerc_and_chosen_bands_are_as_gdal_has_them(self):
+        write_map(noise((3, 90, 70), np.int16), compress="lerc", endianness="big")
+        self.assert_window_equals_gdals((0, 0, 70, 90))
+        with rasterio.open("map.tif", "r+") as out:
+            out.scales, out.descriptions = (1, 2, 3), ("a", "b", "c")
+        native("map.tif --channels 2,1,0")
+        with rasterio.open("ours.tif") as ours:
+            self.assertEqual((ours.scales, ours.descriptions), ((3, 2, 1), ("c", "b", "a")))
+
+    def test_a_palette_png_keeps_its_indices(self):
+        indices = RNG.integers(0, 4, (1, 70, 33), np.uint8)
+        for bits in [2, 8]:
+            with rasterio.open("a.png", "w", "PNG", 33, 70, 1, dtype="uint8", nbits=bits) as out:
+                out.write(indices)
+                out.write_colormap(1, {index: (60 * index, 9, 200) for index in range(4)})
+            self.assert_same(native("a.png"), indices[0])
+            self.assert_same(png("ours.tif"), png("a.png"))
 
 
 class Microscopy(Case):
@@ -318,6 +346,22 @@ class Microscopy(Case):
                 run("miptail bake a.zarr a.ome.tif")
                 self.assert_same(tifffile.imread("a.ome.tif").reshape(stack.shape), stack)
         self.assertEqual(info("a.zarr")["pixel_size"]["x"], 0.25e-6)
+
+    def test_zarr_with_bit_shuffling_and_an_unstated_separator(self):
+        values = RNG.integers(0, 100, (301, 251), np.uint16)
+        for chunks in [(64, 64), (75, 75), (301, 251)]:
+            zarr.create_array(
+                "a.zarr",
+                data=values,
+                chunks=chunks,
+                zarr_format=2,
+                compressors=numcodecs.Blosc("lz4", 5, numcodecs.Blosc.BITSHUFFLE),
+                chunk_key_encoding={"name": "v2", "separator": "/"},
+                overwrite=True,
+            )
+            description = Path("a.zarr/.zarray")
+            description.write_text(description.read_text().replace("dimension_separator", "other"))
+            self.assert_same(native("a.zarr"), values)
 
     def test_only_a_volume_uses_levels_that_are_reduced_in_depth(self):
         stack = noise((1, 8, 64, 64), np.uint8)
@@ -461,8 +505,40 @@ class Slides(Case):
         run("miptail bake slide/other.dcm a.tif --compression jpeg")
         self.assert_same(png("a.tif")[..., 3], expected[..., 3])
 
+    def test_a_dicom_series_can_have_two_regions_and_an_unreadable_label(self):
+        os.mkdir("slide")
+        for name, picture, x in [("a", PICTURE, 1), ("b", PICTURE[:200, :300], 9)]:
+            write_dicom(f"slide/{name}", picture, syntax="1")
+            data = pydicom.dcmread(f"slide/{name}")
+            data.TotalPixelMatrixOriginSequence = [item(XOffsetInSlideCoordinateSystem=x)]
+            data.save_as(f"slide/{name}")
+        write_dicom("slide/label", PICTURE[:64, :64], "LABEL")
+        label = Path("slide/label")
+        label.write_bytes(label.read_bytes().replace(b"1.2.4.50", b"1.2.4.80"))
+        self.assertIn("JPEG-LS", run("miptail info slide").stdout.decode())
+        self.assert_same(png("slide/b"), PICTURE[:200, :300])
+        self.assert_near(png("slide --level 1"), PICTURE[::2, ::2], 8)
+        self.assertIn("2 scenes", run("miptail extract slide -o a.png").stderr.decode())
+
 
 class Colour(Case):
+    def test_an_exrs_picture_is_never_a_pass(self):
+        def layer(name, channels):
+            return {f"{name}.{channel}": np.full((9, 9), len(name), "f") for channel in channels}
+
+        for picture, other in [("Image", "CryptoObject00"), ("final", "diffuse.color")]:
+            OpenEXR.File({}, layer(picture, "RGB") | layer(other, "RGBA")).write("a.exr")
+            self.assertEqual(exr("a.exr")[0, 0, 0], len(picture))
+        OpenEXR.File({}, layer("BG.Combined", "RGB") | layer("FG.Combined", "RGB")).write("a.exr")
+        self.assertIn("FG.Combined.R", refusal("miptail info a.exr"))
+
+    def test_deep_srgb_is_averaged_in_linear_light(self):
+        stripes = np.tile(np.array([0, 255], np.uint8), (64, 32))
+        imagecodecs.imwrite("in.png", np.dstack([stripes] * 3))
+        run("vips icc_transform in.png deep.tif srgb --input-profile srgb --depth 16")
+        for smaller in ["--level 1", "--size 32x"]:
+            self.assert_near(png(f"deep.tif {smaller}") / 257, np.full((32, 32, 3), 187.5), 0.5)
+
     def test_luminance_and_chroma_become_openexrs_own_rgb(self):
         headers = "-I/usr/include/OpenEXR -I/usr/include/Imath"
         run(f"g++ {headers} {TESTS}/luminance_chroma.cpp -lOpenEXR -lImath -o convert")
@@ -551,6 +627,8 @@ class Commands(Case):
         ours = png("a.<UDIM>.png")
         self.assert_same(ours[300:, :300, :3], PICTURE[:300, :300])
         self.assertEqual((set(ours[:300, 300:, 0].flat), ours[:300, :300].max()), ({77}, 0))
+        imagecodecs.imwrite("a.1012.png", np.full((10, 10, 3), 77 * 257, np.uint16))
+        self.assert_near(png("a.<UDIM>.png")[300:, :300, :3] / 257, PICTURE[:300, :300], 0.01)
 
     def test_check_names_the_damaged_tiles(self):
         tifffile.imwrite("a.tif", PICTURE, tile=(128, 128), compression="zlib")

@@ -9,8 +9,11 @@ use super::writer::{Tiles, Writer};
 use crate::Result;
 use crate::parallel::Helpers;
 use crate::source::resample::Patch;
-use crate::source::{Pyramid, Storage, zeroed};
+use crate::source::{Prefetched, Pyramid, Storage, zeroed};
 use crate::texture::{Extent, Region};
+
+/// A distant source fetches tiles that decode to this much at a time.
+const AHEAD_BYTES: u64 = 96 << 20;
 
 /// One layer of a pyramid, and how it is written.
 pub(super) struct Sheet<'a> {
@@ -33,8 +36,13 @@ impl Sheet<'_> {
     ) -> Result<Vec<Tiles>> {
         let mut feed = Feed::new(self.pyramid, self.is_in_order);
         let mut bands: Vec<_> = self.extents.iter().copied().map(Band::new).collect();
+        let (mut fetched_rows, mut _fetched) = (0, None);
         // Each turn, every level that can makes a row of tiles, while the next rows of the source are read.
         while bands.iter().any(|band| band.next_row < band.grid.height) {
+            if bands[0].next_row >= fetched_rows {
+                _fetched = None;
+                (fetched_rows, _fetched) = self.fetch_ahead(&bands[0]);
+            }
             let ready = (0..bands.len()).filter(|&level| match level {
                 0 => feed.has(bands[0].next_row),
                 _ => can_advance(&bands, level),
@@ -75,6 +83,19 @@ impl Sheet<'_> {
             advance(tiles.len() as u64)?;
         }
         Ok(bands.into_iter().map(|band| band.written).collect())
+    }
+
+    /// Has a distant source fetch the next rows of tiles of level 0. Returns the row after them too.
+    fn fetch_ahead(&self, band: &Band) -> (u32, Option<Prefetched>) {
+        let row_bytes =
+            self.pyramid.storage().bytes_for(Extent::new(band.extent.width, TILE.height));
+        let rows = (AHEAD_BYTES / row_bytes).clamp(1, band.grid.height.into()) as u32;
+        let region =
+            Region::new(0, band.next_row * TILE.height, band.extent.width, rows * TILE.height);
+        let (region, plane) =
+            (region.intersect(band.extent.into()).with_depth(self.layer, 1), self.pyramid.plane(0));
+        let cells = (!region.is_empty()).then(|| self.pyramid.cells(plane, region));
+        (band.next_row + rows, cells.and_then(|cells| self.pyramid.prefetch_cells(plane, cells)))
     }
 
     fn read(&self, region: Region, texels: &mut [u8]) -> Result<()> {

@@ -161,6 +161,7 @@ impl Plan {
             .then(|| "Its mask is dropped.".into()),
             self.was_compressed
                 .then(|| format!("Its compressed blocks are decoded to {}.", desc.format)),
+            origin.has_rpcs.then(|| "Its RPCs are dropped.".into()),
             metadata.primaries.map(|_| "Its primaries are dropped.".into()),
         ];
         losses.into_iter().flatten().collect()

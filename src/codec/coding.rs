@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use crate::texture::{Extent, Region};
+
 /// How the tiles of one stored level lie in their file. See [`TileSource::coding`](crate::TileSource::coding).
 ///
 /// Tiles at the right and bottom edges are taken to be stored whole, as in a tiled TIFF, unless the
@@ -123,6 +125,21 @@ impl TileCoding {
 
     pub(crate) fn is_jpeg(&self) -> bool {
         matches!(self.method, Method::Jpeg { .. })
+    }
+
+    /// Decodes `part` of a baseline JPEG tile to its place in `out`, which has room for the whole tile. Returns
+    /// false if the tile is of another kind, or is damaged anywhere.
+    pub(crate) fn decode_jpeg_part(
+        &self,
+        data: &[u8],
+        tile: Extent,
+        part: Region,
+        texel_bytes: usize,
+        out: &mut [u8],
+    ) -> bool {
+        let Method::Jpeg { color, shared_tables } = &self.method else { return false };
+        let len = super::jpeg::decode(data, shared_tables, *color, (tile, part), texel_bytes, out);
+        len.is_some_and(|len| len == out.len())
     }
 
     pub(crate) fn is_deflated(&self) -> bool {

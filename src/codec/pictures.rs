@@ -16,8 +16,16 @@ pub(crate) fn jpeg(
     samples: &Samples,
     out: &mut [u8],
 ) -> Result<usize, String> {
-    let baseline =
-        |color| super::jpeg::decode(data, shared_tables, color, chunk, samples.per_plane(), out);
+    let baseline = |color| {
+        super::jpeg::decode(
+            data,
+            shared_tables,
+            color,
+            (chunk, chunk.into()),
+            samples.per_plane(),
+            out,
+        )
+    };
     if let Some(len) = samples.jpeg_color().and_then(baseline) {
         return Ok(len);
     }

@@ -1,8 +1,10 @@
 //! Fills many rectangles from a pyramid in parallel, decoding each cell that they share once.
 
+use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use super::pixels::Pixels;
+use super::reuse::Reuse;
 use crate::Result;
 use crate::parallel::Helpers;
 use crate::source::{Plane, Pyramid};
@@ -34,6 +36,8 @@ pub(super) struct Gatherer<'a> {
     pub pyramid: &'a Pyramid,
     pub threads: usize,
     pub cache_bytes: u64,
+    /// `None` if it reads from top to bottom, when every tile that is used in part is wanted again.
+    pub reuse: Option<&'a Mutex<Reuse>>,
     /// Whether level 0 is a stream that is read with no copy kept, so that its cells must be read in order.
     pub is_in_order: bool,
 }
@@ -52,9 +56,10 @@ impl Gatherer<'_> {
             helpers = Helpers::new(Some(1));
         }
         for alike in tasks.chunk_by_mut(|a, b| a.plane == b.plane) {
-            let (plane, count) =
-                (alike[0].plane, (GROUP_BYTES / bytes(&alike[0])).clamp(1, 1 << 16) as usize);
-            for group in alike.chunks_mut(count.max(self.threads)) {
+            let plane = alike[0].plane;
+            let count =
+                (GROUP_BYTES / self.pyramid.cost_of(plane, alike[0].cell)).min(1 << 14) as usize;
+            for group in alike.chunks_mut(count.max(2 * self.threads)) {
                 let _held = self.pyramid.prefetch_cells(plane, group.iter().map(|task| task.cell));
                 helpers.try_for_each(group.iter_mut(), |task| self.run(task))?;
             }
@@ -73,8 +78,12 @@ impl Gatherer<'_> {
             return Ok(());
         };
         let cells: Vec<_> = pyramid.cells(plane, region).collect();
-        helpers.try_for_each(cells.into_iter(), |cell| {
-            pyramid.with_cell(plane, (cell, cell), true, |_, _| {})
+        let count = (GROUP_BYTES / pyramid.cost_of(plane, cells[0])) as usize;
+        cells.chunks(count.max(2 * threads)).try_for_each(|group| {
+            let _held = pyramid.prefetch_cells(plane, group.iter().copied());
+            helpers.try_for_each(group.iter(), |&cell| {
+                pyramid.with_cell(plane, (cell, cell), true, |_, _| {})
+            })
         })
     }
 
@@ -114,8 +123,8 @@ impl Gatherer<'_> {
         // A tile that one target uses up is unlikely to be wanted again.
         let keeps = self.cache_bytes > 0 && regions().all(|part| part != *cell);
         let size = self.pyramid.storage().unit_bytes();
-        self.pyramid.with_cell(*plane, (*cell, needed), keeps, |held, texels| {
-            for Target { region, rows, conversion, .. } in parts {
+        let mut visit = |held: Region, texels: &[u8]| {
+            for Target { region, rows, conversion, .. } in &mut *parts {
                 for (start, out) in region.rows().zip(rows) {
                     let row =
                         &texels[held.index_of(start) * size..][..region.width as usize * size];
@@ -125,6 +134,15 @@ impl Gatherer<'_> {
                     }
                 }
             }
-        })
+        };
+        let is_wanted_again =
+            self.cache_bytes > 0 && self.reuse.is_none_or(|reuse| reuse.lock().note(*plane, *cell));
+        if needed != *cell
+            && !is_wanted_again
+            && self.pyramid.with_part_of_cell(*plane, (*cell, needed), &mut visit)
+        {
+            return Ok(());
+        }
+        self.pyramid.with_cell(*plane, (*cell, needed), keeps, visit)
     }
 }

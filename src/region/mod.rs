@@ -6,6 +6,7 @@ mod cropped;
 mod gather;
 mod pixels;
 mod resize;
+mod reuse;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -17,6 +18,7 @@ pub use crop::{Crop, PixelType};
 use gather::{Gatherer, Target};
 use pixels::Pixels;
 use resize::{Band, Scale};
+use reuse::Reuse;
 
 use crate::error::require;
 use crate::parallel::{self, Helpers};
@@ -40,11 +42,12 @@ pub struct ReaderOptions {
     cache_bytes: u64,
     threads: Option<usize>,
     is_top_down: bool,
+    is_interrupted: Option<fn() -> bool>,
 }
 
 impl Default for ReaderOptions {
     fn default() -> Self {
-        Self { cache_bytes: 64 << 20, threads: None, is_top_down: false }
+        Self { cache_bytes: 64 << 20, threads: None, is_top_down: false, is_interrupted: None }
     }
 }
 
@@ -71,6 +74,11 @@ impl ReaderOptions {
     pub fn top_down(self) -> Self {
         Self { is_top_down: true, ..self }
     }
+
+    /// Has a read fail as soon as `is_interrupted` says so. Any of its threads may ask, before each tile.
+    pub fn interrupted_by(self, is_interrupted: fn() -> bool) -> Self {
+        Self { is_interrupted: Some(is_interrupted), ..self }
+    }
 }
 
 /// Reads rectangles of a source into memory. Threads can share one.
@@ -91,6 +99,7 @@ pub struct RegionReader {
     bands: Option<Pyramid>,
     threads: usize,
     cache_bytes: u64,
+    reuse: Mutex<Reuse>,
     is_in_order: bool,
     /// Only if it is read from top to bottom.
     ahead: Option<Mutex<Ahead>>,
@@ -155,6 +164,7 @@ impl RegionReader {
             (Arc::new(TileCache::new(cache_bytes.max(TileCache::MIN_BUDGET))), false);
         let mut pyramid = |storage| {
             let mut pyramid = Pyramid::holding(storage, source.clone(), cache.clone())?;
+            pyramid.is_interrupted = options.is_interrupted;
             is_in_order = is_top_down && pyramid.will_read_in_order();
             Ok::<_, crate::Error>(pyramid)
         };
@@ -168,6 +178,7 @@ impl RegionReader {
             bands,
             threads,
             cache_bytes,
+            reuse: Reuse::new(cache_bytes).into(),
             is_in_order,
             ahead: is_top_down.then(Mutex::default),
         })
@@ -229,6 +240,7 @@ impl RegionReader {
             pyramid,
             threads: *threads,
             cache_bytes: *cache_bytes,
+            reuse: self.ahead.is_none().then_some(&self.reuse),
             is_in_order: *is_in_order,
         };
         let fills: Vec<_> = crops.iter().map(|crop| converter.fill(crop.fill)).collect();

@@ -104,6 +104,16 @@ impl SampleType {
         }
     }
 
+    /// The value of this type that is next to `own`, on the side of `toward`.
+    pub(crate) fn beside(self, own: f64, toward: f64) -> f64 {
+        let step = match self {
+            Self::F16 => own.abs().max(1e-4) * f64::from(half::f16::EPSILON),
+            Self::F32 | Self::F64 => own.abs().max(1e-30) * f64::from(f32::EPSILON),
+            _ => 1.0,
+        };
+        own + step.copysign(toward - own)
+    }
+
     /// Writes the nearest sample to `value` at the start of `out`.
     #[inline]
     pub(crate) fn store(self, value: f64, out: &mut [u8]) {

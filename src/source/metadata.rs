@@ -120,6 +120,10 @@ pub(crate) struct Origin {
     pub is_srgb: bool,
     /// Whether the stored levels take the nearest texel, as those of a label image must.
     pub has_nearest_levels: bool,
+    /// Whether the file says that it is a label image.
+    pub is_labels: bool,
+    /// Whether it has a satellite's rational polynomial coefficients, which no output keeps.
+    pub has_rpcs: bool,
     /// Whether the bands are grey, colour or data as they stand. Palette indices and inks are not.
     pub is_plain: bool,
     /// How many of the bands, from the first, make the colour, and which is the texels' alpha.

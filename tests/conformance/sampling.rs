@@ -74,9 +74,11 @@ fn compare<B: Rig>(
     let is_exact = settings.filter == Filter::Point && queries[0].has_gradients == 0;
     // The hardware drops the low bits of sRGB and compressed texels that it filters beside brighter ones, and across
     // the edge of a page it does not see them together. In a mirror image, it rounds ties of weights the other way.
+    // In a dense volume, it rounds all eight weights.
     let is_rougher = B::NAME == "atlas"
         && (source.desc.format().encoding() == Encoding::Srgb8
             || source.desc.format().block().is_some()
+            || source.desc.shape() == miptail::Shape::Volume
             || settings.address.contains(&Address::Mirror));
     let limit = if is_exact { 1e-6 } else { f32::from(1 + u8::from(is_rougher)) / 255.0 };
     let limit = limit + if B::NAME == "cpu" { decoders_differ_by::<B>(&source.desc) } else { 0.0 };

@@ -278,3 +278,32 @@ fn a_distant_file_is_read_in_few_requests_that_are_all_in_flight_at_once() {
     }
     assert!(reads.lock().len() <= 10, "{:?}", reads.lock());
 }
+
+#[test]
+fn parts_of_jpeg_tiles_equal_the_whole_tiles() {
+    let (folder, rng) = (tempfile::tempdir().unwrap(), &mut Rng::with_seed(4));
+    let earth = RegionReader::new(miptail::open("assets/bmng.jpg").unwrap()).unwrap();
+    let (path, jpeg) = (folder.path().join("a.tif"), miptail::Compression::Jpeg(80));
+    let source = earth.into_source(Crop::new(2700, 700, 700, 600)).unwrap();
+    miptail::bake(source, &path, miptail::BakeOptions::new().compression(jpeg)).unwrap();
+    let options = ReaderOptions::new();
+    let [of_parts, of_tiles] = [options.cache_budget(0), options.top_down()]
+        .map(|options| RegionReader::with_options(miptail::open(&path).unwrap(), options).unwrap());
+    for _ in 0..500 {
+        let crop = Crop::new(rng.i64(-9..700), rng.i64(-9..600), rng.u32(1..300), rng.u32(1..99));
+        assert!(
+            read(&of_parts, crop, PixelType::Rgb8) == read(&of_tiles, crop, PixelType::Rgb8),
+            "{crop:?}"
+        );
+    }
+}
+
+#[test]
+fn an_interrupted_read_fails_and_the_next_succeeds() {
+    static ASKED: AtomicUsize = AtomicUsize::new(0);
+    let options = ReaderOptions::new().interrupted_by(|| ASKED.fetch_add(1, SeqCst) == 20);
+    let reader = RegionReader::with_options(Ramp(Arc::default()), options).unwrap();
+    let (crop, mut out) = (Crop::new(0, 0, 64, 64).level(6), [0; 64 * 64 * 3]);
+    assert!(reader.read(&crop, PixelType::Rgb8, &mut out).is_err());
+    reader.read(&crop, PixelType::Rgb8, &mut out).unwrap();
+}

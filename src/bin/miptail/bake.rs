@@ -73,7 +73,9 @@ pub fn run(Arguments { input, output, encoding, reading, work }: &Arguments) -> 
         .is_some_and(|named| named != image::ImageFormat::Tiff)
         || ["ktx", "ktx2", "basis", "zarr", "dcm", "jp2", "j2k", "jxl", "heic", "psd", "dzi"]
             .contains(&ending.as_str());
-    if is_other_format {
+    if output == "-" {
+        return Err("a pyramid cannot be written to standard output: name a .tif file".into());
+    } else if is_other_format {
         return Err(format!("{}: the output is a TIFF, so name it .tif", output.display()).into());
     }
     let source = reading.all_options()?.open(input)?;

@@ -96,7 +96,7 @@ fn may_be_data(source: &dyn TileSource, is_labels: bool) -> bool {
             || metadata.color_space == Some(ColorSpace::Srgb))
 }
 
-/// The range in which to show a flat source. With no choice, it has one only if it could not be seen without.
+/// The range in which to show a source. With no choice, it has one only if it could not be seen without.
 pub fn find(
     source: &Arc<dyn TileSource>,
     choice: Option<Choice>,
@@ -145,7 +145,10 @@ fn sample(source: &Arc<dyn TileSource>) -> Result<Vec<f32>> {
         spans(extent.width)
             .map(move |(x, width)| Crop::new(x, y, width, height).stored_level(level as u32))
     };
-    let crops: Vec<_> = spans(extent.height).flat_map(in_row).collect();
+    let count = extent.depth.min(PATCHES);
+    let slices = (0..count).map(|index| (2 * index + 1) * extent.depth / (2 * count));
+    let in_slice = |slice| spans(extent.height).flat_map(in_row).map(move |crop| crop.layer(slice));
+    let crops: Vec<_> = slices.flat_map(in_slice).collect();
     let mut colors =
         vec![[0f32; 4]; crops.iter().map(|crop| (crop.size()[0] * crop.size()[1]) as usize).sum()];
     reader.read_batch(&crops, PixelType::Float, bytemuck::cast_slice_mut(&mut colors))?;

@@ -49,6 +49,10 @@ impl Work {
     }
 }
 
+pub fn is_interrupted() -> bool {
+    INTERRUPTED.load(Relaxed)
+}
+
 /// Lets a command that writes a file stop in its own time, and tidy up. A second Ctrl-C ends it at once.
 pub fn catch_interruption() -> Result<()> {
     Ok(ctrlc::set_handler(|| {

@@ -4,6 +4,7 @@
 use fearless_simd::Simd;
 
 use super::Frame;
+use crate::texture::Region;
 
 /// The rows of one chroma plane, at the picture's full size.
 struct Chroma<'a> {
@@ -83,6 +84,7 @@ pub(super) fn convert<S: Simd>(
     _: S,
     frame: &Frame,
     planes: &[u8],
+    part: Region,
     texel_bytes: usize,
     out: &mut [u8],
 ) {
@@ -92,8 +94,12 @@ pub(super) fn convert<S: Simd>(
         return rows.for_each(|(out, luma)| out.copy_from_slice(&luma[..width]));
     }
     let [mut second, mut third] = [1, 2].map(|component| Chroma::new(frame, planes, component));
-    for (y, (out, first)) in rows.enumerate() {
-        let rows = [first, second.row(y), third.row(y)];
+    // Whole vectors are quicker than a ragged end.
+    let columns =
+        part.x as usize / 32 * 32..(part.end()[0] as usize).next_multiple_of(32).min(width);
+    for (y, (out, first)) in rows.enumerate().skip(part.y as usize).take(part.height as usize) {
+        let rows = [first, second.row(y), third.row(y)].map(|row| &row[columns.clone()]);
+        let out = &mut out[columns.start * texel_bytes..];
         match texel_bytes {
             3 => interleave::<3>(rows, frame.is_ycbcr != 0, out),
             _ => interleave::<4>(rows, frame.is_ycbcr != 0, out),

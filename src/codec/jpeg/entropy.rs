@@ -4,6 +4,7 @@ use fearless_simd::Simd;
 
 use super::huffman::{Symbol, Table};
 use super::{Frame, Scan, idct};
+use crate::texture::Region;
 
 /// The codes must be followed by this many bytes, whatever they hold.
 pub(super) const PADDING: usize = 16;
@@ -71,6 +72,21 @@ impl<'a> Component<'a> {
         Self { dc_table, ac_table, quantization, sampling, start, pitch, dc: 0 }
     }
 
+    /// Reads past the next block, and fails where [`decode_block`](Self::decode_block) would.
+    #[inline(always)]
+    fn skip_block(&mut self, bits: &mut Bits) -> Option<()> {
+        self.dc = self.dc.wrapping_add(bits.read(self.dc_table)?.1);
+        let mut index = 0;
+        while index < 63 {
+            let (symbol, _) = bits.read(self.ac_table)?;
+            index += symbol.coefficients();
+            if index > 63 && symbol.value_bits() > 0 {
+                return None;
+            }
+        }
+        Some(())
+    }
+
     /// Decodes the next block to the top left of `out`.
     #[inline(always)]
     fn decode_block<S: Simd>(&mut self, simd: S, bits: &mut Bits, out: &mut [u8]) -> Option<()> {
@@ -95,24 +111,37 @@ impl<'a> Component<'a> {
     }
 }
 
-/// Returns `None` unless every restart interval holds exactly its blocks.
+/// Returns `None` unless every restart interval holds exactly its blocks. All their codes are read, but only
+/// those that `part` needs are transformed.
 #[inline(always)]
 pub(super) fn decode_planes<S: Simd>(
     simd: S,
     frame: &Frame,
     scan: &Scan,
     bytes: &[u8],
+    part: Region,
     planes: &mut [u8],
 ) -> Option<()> {
+    // Chroma is interpolated from the samples on either side.
+    let [columns, rows] = [0, 1].map(|axis| {
+        let side = 8 * frame.sampling[axis];
+        (part.start()[axis].saturating_sub(2) / side) as usize
+            ..(part.end()[axis] + 2).div_ceil(side) as usize
+    });
     let ([across, down], mut next) = (frame.mcus(), 0);
     let mut mcus = (0..down).flat_map(|y| (0..across).map(move |x| (x, y)));
     for &end in &scan.ends {
         let mut bits = Bits { bytes, next, buffer: 0, count: 0 };
         let mut components = [0, 1, 2].map(|index| Component::new(frame, index));
         for (x, y) in mcus.by_ref().take(frame.interval as usize) {
+            let is_needed = columns.contains(&x) && rows.contains(&y);
             for component in &mut components[..frame.components as usize] {
                 let [wide, tall] = component.sampling;
                 for block in 0..wide * tall {
+                    if !is_needed {
+                        component.skip_block(&mut bits)?;
+                        continue;
+                    }
                     let (column, row) = (x * wide + (block & (wide - 1)), y * tall + block / 2);
                     let corner = component.start + 8 * (row * component.pitch + column);
                     component.decode_block(simd, &mut bits, &mut planes[corner..])?;

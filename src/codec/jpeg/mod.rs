@@ -19,7 +19,7 @@ pub(crate) use header::{Frame, Headers};
 pub(crate) use scan::{Scan, unstuff};
 
 use super::JpegColor;
-use crate::texture::Extent;
+use crate::texture::{Extent, Region};
 
 /// What a thread keeps from one tile to the next.
 #[derive(Default)]
@@ -37,12 +37,12 @@ thread_local! {
 const KEPT_TEXELS: u64 = 1 << 20;
 
 /// Decodes a tile that is as wide as `chunk` and no taller, into texels of 1, 3 or 4 bytes. Returns how
-/// many bytes it wrote, or `None` if it declines the tile.
+/// many bytes it wrote, or `None` if it declines the tile. Only `part` of it need be right in `out`.
 pub(crate) fn decode(
     data: &[u8],
     shared_tables: &[u8],
     color: JpegColor,
-    chunk: Extent,
+    (chunk, part): (Extent, Region),
     texel_bytes: usize,
     out: &mut [u8],
 ) -> Option<usize> {
@@ -55,8 +55,8 @@ pub(crate) fn decode(
         planes.resize(frame.planes_bytes(), 0);
         let scan = unstuff(frame, stuffed, bits)?;
         dispatch!(Level::new(), simd => {
-            entropy::decode_planes(simd, frame, &scan, bits, planes)?;
-            color::convert(simd, frame, planes, texel_bytes, out);
+            entropy::decode_planes(simd, frame, &scan, bits, part, planes)?;
+            color::convert(simd, frame, planes, part, texel_bytes, out);
             Some(len)
         })
     };

@@ -104,7 +104,7 @@ impl Basis {
 
     fn transcoder<'a>(&self, bytes: &'a [u8]) -> Result<Transcoder<'a>> {
         Transcoder::new(bytes).map_err(|error| {
-            self.input.error(format!("its Basis Universal header is damaged: {error:?}"))
+            self.input.error(format!("its Basis Universal header is damaged, or is of a kind other than ETC1S and UASTC that cannot be read ({error:?})"))
         })
     }
 }

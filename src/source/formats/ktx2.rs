@@ -114,7 +114,7 @@ pub(super) fn open(input: &Arc<Input>, options: &OpenOptions) -> Result<Opened> 
         )?,
         None if !matches!(
             swizzle,
-            None | Some(b"rgba" | b"rgb1" | b"rrr1" | b"rrrg" | b"rg01" | b"r001")
+            None | Some(b"rgba" | b"rgb1" | b"rrr1" | b"rrrg" | b"rg01" | b"ra01" | b"r001")
         ) =>
         {
             return Err(unknown_swizzle(input, swizzle.unwrap_or_default()));
@@ -125,7 +125,7 @@ pub(super) fn open(input: &Arc<Input>, options: &OpenOptions) -> Result<Opened> 
             &header,
             space,
             descriptor.alpha,
-            descriptor.has_green_in_alpha,
+            descriptor.has_green_in_alpha || swizzle == Some(b"ra01"),
         )?,
         #[cfg(not(feature = "basis"))]
         None => return Err(super::needs_feature(input, "Basis Universal", "basis")),

@@ -178,6 +178,9 @@ fn open_folder(folder: &Arc<Input>, options: &OpenOptions) -> Result<Opened> {
         return Ok(opened);
     }
     Err(folder.error(match cfg!(all(feature = "dicom", feature = "zarr")) {
+        true if folder.place.is_remote() => {
+            "the server has no zarr.json, .zattrs or .zarray there, or refuses access to them"
+        }
         true => "not a regular file, nor a folder that holds an OME-Zarr or a DICOM slide",
         false => "not a regular file: a folder needs miptail's features `zarr` and `dicom`",
     }))
@@ -250,6 +253,8 @@ fn finish(
         let kept = if metadata.origin.has_nearest_levels { info.levels.len() } else { 1 };
         *info = SourceInfo::with_levels(info.desc, info.levels[..kept].to_vec()).labels();
         metadata.origin.variant += "labels;";
+    } else if metadata.origin.is_labels {
+        *info = info.clone().labels();
     }
     info.validate().map_err(|error| input.error(error))?;
     for level in info.stored_levels() {

@@ -135,6 +135,7 @@ impl Place {
 
     /// A file in this folder or below it. `name` comes from a file, which may not point anywhere else.
     pub fn child(&self, name: &str) -> Result<Self> {
+        let name = name.trim_start_matches("./");
         let is_inside = !name.contains(|c: char| c == '\\' || c.is_control())
             && Path::new(name).components().all(|part| matches!(part, Component::Normal(_)));
         if !is_inside {

@@ -6,13 +6,16 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 use super::cache::Texels;
-use super::{Plane, Purpose, Pyramid, Reading};
+use super::{Plane, Purpose, Pyramid, Reading, Storage};
 use crate::Result;
 use crate::source::Prefetched;
 use crate::texture::{Extent, Region};
 
 /// For a level that has no tiles of a useful size.
 const CELL: Extent = Extent::new(512, 256);
+
+/// One prefetch looks at no more cells of a level than this.
+const MOST_PREFETCHED: usize = 1 << 14;
 
 thread_local! {
     static SCRATCH: RefCell<Vec<u8>> = RefCell::default();
@@ -42,19 +45,73 @@ impl Pyramid {
         self.cells(plane, region).all(|cell| self.cache.find(&self.key(plane, cell)).is_some())
     }
 
-    /// Has a distant source fetch those of some cells that are not cached.
+    /// Has a distant source fetch those of some cells that are not cached, or what they must be made from.
     pub fn prefetch_cells(
         &self,
         plane: Plane,
         cells: impl Iterator<Item = Region>,
     ) -> Option<Prefetched> {
-        let Plane::Stored(index) = plane else { return None };
         let is_missing = |&cell: &Region| self.cache.find(&self.key(plane, cell)).is_none();
         let is_worthwhile = self.planes.tile(plane).is_none() || self.small_tile(plane).is_some();
-        self.source.prefetch(
-            index,
-            &cells.filter(|cell| is_worthwhile && is_missing(cell)).collect::<Vec<_>>(),
-        )
+        let missing: Vec<_> =
+            cells.take(MOST_PREFETCHED).filter(|cell| is_worthwhile && is_missing(cell)).collect();
+        if let Plane::Stored(index) = plane {
+            return self.source.prefetch(index, &missing);
+        }
+        let (basis, _) = self.planes.basis(plane, *missing.first()?)?;
+        let needed = missing.iter().filter_map(|&cell| self.planes.basis(plane, cell));
+        let mut finer: Vec<_> = needed
+            .flat_map(|(_, region)| self.cells(basis, region))
+            .take(MOST_PREFETCHED)
+            .collect();
+        finer.sort_unstable_by_key(|cell| [cell.z, cell.y, cell.x]);
+        finer.dedup();
+        self.prefetch_cells(basis, finer.into_iter())
+    }
+
+    /// How many bytes of the source a cell can take to decode.
+    pub fn cost_of(&self, plane: Plane, cell: Region) -> u64 {
+        let origin = self.extent(Plane::Stored(self.planes.origin(plane)));
+        self.planes.bytes(cell.rescale(self.extent(plane), origin))
+    }
+
+    /// Calls `visit` with a stored JPEG tile in which only `needed` has been decoded. Returns false, without
+    /// that, if the tile is cached or of any other kind.
+    pub fn with_part_of_cell(
+        &self,
+        plane: Plane,
+        (cell, needed): (Region, Region),
+        visit: impl FnOnce(Region, &[u8]),
+    ) -> bool {
+        let coding =
+            self.coding_of(plane).filter(|_| matches!(self.storage(), Storage::Texels(..)));
+        let Some((coding, tile)) =
+            coding.filter(|coding| coding.is_jpeg()).zip(self.small_tile(plane))
+        else {
+            return false;
+        };
+        if self.cache.find(&self.key(plane, cell)).is_some() {
+            return false;
+        }
+        let (size, whole, mut buffer) = (
+            self.storage().unit_bytes(),
+            Region { width: tile.width, height: tile.height, ..cell },
+            SCRATCH.take(),
+        );
+        buffer.resize(2 * self.planes.bytes(whole) as usize, 0);
+        let (stored, texels) = buffer.split_at_mut(self.planes.bytes(whole) as usize);
+        let part = Region { x: needed.x - cell.x, y: needed.y - cell.y, ..needed };
+        // After any failure, the usual path reads the tile again, and says what is wrong.
+        let ranges =
+            self.source.read_coded(self.planes.origin(plane), &[cell], stored).ok().flatten();
+        let data = ranges.and_then(|ranges| stored.get(ranges.first()?.clone()));
+        let is_decoded =
+            data.is_some_and(|data| coding.decode_jpeg_part(data, tile, part, size, texels));
+        if is_decoded {
+            visit(whole, texels);
+        }
+        SCRATCH.set(buffer);
+        is_decoded
     }
 
     /// Calls `visit` with a region that holds `needed`, which is within a cell, and with its texels. A stored

@@ -53,6 +53,8 @@ enum Purpose {
 pub(crate) struct Pyramid {
     pub id: SourceId,
     pub policy: Policy,
+    /// Asked before each tile is decoded or made. It can cancel the read.
+    pub is_interrupted: Option<fn() -> bool>,
     source: Guarded,
     planes: Planes,
     /// For each stored level, how a GPU can decode it, if one can.
@@ -79,7 +81,16 @@ impl Pyramid {
             info.levels.iter_mut().for_each(|level| level.tile = level.tile.or(Some(tile)));
         }
         let (source, planes) = (Guarded::new(source, policy.is_serial), Planes::new(info, storage));
-        Ok(Self { id, policy, source, planes, codings, cache, invalidations: 0.into() })
+        Ok(Self {
+            id,
+            policy,
+            is_interrupted: None,
+            source,
+            planes,
+            codings,
+            cache,
+            invalidations: 0.into(),
+        })
     }
 
     /// For a caller that is not a streamer, and that may want the source's bands in place of its texels.
@@ -341,6 +352,9 @@ impl Pyramid {
         out: &mut [u8],
         reading: &mut Reading,
     ) -> Result<()> {
+        if self.is_interrupted.is_some_and(|is_interrupted| is_interrupted()) {
+            reading.watch.cancel();
+        }
         reading.watch.check()?;
         let Some((basis, needed)) = self.planes.basis(plane, region) else {
             return self.call_source(self.planes.origin(plane), region, out, reading);

@@ -33,11 +33,18 @@ impl Storage {
     pub fn bands(source: &dyn TileSource) -> Option<Self> {
         let (bands, info, metadata) = (source.bands()?, source.info(), source.metadata());
         let origin = &metadata.origin;
+        // One byte a texel is shown as sRGB, but on a map or from a microscope it is a measurement.
+        let is_measured = origin.colors < 3
+            && !origin.is_srgb
+            && (metadata.georeference.is_some()
+                || metadata.container == "Zarr"
+                || ["OME", "ImageJ"].contains(&metadata.dialect.as_str()));
         Some(Self::Bands(BandMeaning {
             bands,
             nodata: metadata.nodata.map(|nodata| bands.sample_type.rounded(nodata)),
             colors: origin.colors,
             is_srgb: origin.is_plain
+                && !is_measured
                 && (origin.is_linearised || info.desc.format.encoding() == Encoding::Srgb8),
             alpha: origin.alpha_band.filter(|_| info.desc.alpha == Alpha::Straight),
             is_nearest: info.reduction == Reduction::Nearest || !origin.color_map.is_empty(),
@@ -188,7 +195,12 @@ impl Storage {
                             f64::from(srgb::to_encoded(value as f32)) * white
                         })
                     };
-                    bands.sample_type.store(mean(sum).map(encode).or(nodata).unwrap_or(0.0), out);
+                    let (value, kind) = (mean(sum).map(encode), bands.sample_type);
+                    kind.store(value.or(nodata).unwrap_or(0.0), out);
+                    // A mean of data must not become a hole.
+                    if let Some(value) = value.filter(|_| Some(kind.value(out)) == nodata) {
+                        kind.store(kind.beside(kind.value(out), value), out);
+                    }
                 }
             }
         }

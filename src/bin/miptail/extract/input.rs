@@ -47,6 +47,8 @@ pub(super) struct Input {
     pub has_margins: bool,
     /// Whether its values are sRGB that has not been decoded.
     pub is_srgb: bool,
+    /// Whether they are deep sRGB that has been decoded only to be resampled.
+    pub is_recoded: bool,
     pub bands: Option<miptail::Bands>,
 }
 
@@ -73,6 +75,13 @@ impl Input {
         }
 
         let mut source = deepest_source(&opened);
+        let Metadata { pictures, picture, .. } = source.metadata();
+        let scenes = pictures.iter().filter(|picture| picture.role == miptail::Role::Scene).count();
+        if scenes > 1 && reading.picture.is_none() {
+            work.note(format!(
+                "Of its {scenes} scenes, picture {picture} is written: see --picture."
+            ));
+        }
         let shows_data =
             matches!(container, Container::Png | Container::Jpeg) && !raw && !reading.srgb;
         let range = match arguments.range {
@@ -85,8 +94,25 @@ impl Input {
             && source.metadata().color_space == Some(ColorSpace::Srgb)
             && !reading.srgb;
         let keeps_curve = !native && (*raw || container != Container::Exr || range.is_some());
+        // Means are taken in linear light, and then encoded again.
+        let is_stored = |level| {
+            source
+                .info()
+                .stored_levels()
+                .iter()
+                .any(|stored| stored.extent == source.info().desc().level_extent(level))
+        };
+        let is_recoded = is_deep_srgb
+            && keeps_curve
+            && !raw
+            && range.is_none()
+            && (arguments.size.is_some()
+                || (arguments.level < desc.levels() && !is_stored(arguments.level)));
+        // A set's 8-bit members then keep their values beside its deep ones.
+        let is_mixed = matches!(opened, Opened::Set(_)) && encoding == Encoding::Unorm16;
         let is_undecoded = keeps_curve
-            && (is_deep_srgb
+            && ((is_deep_srgb && !is_recoded)
+                || is_mixed
                 || (encoding == Encoding::Srgb8 && needs_floats(arguments, container, range)));
         if is_undecoded && !reading.apply_icc {
             opened = Opened::new(file, &options.color_space(ColorSpace::Linear))?;
@@ -113,6 +139,7 @@ impl Input {
             range,
             has_margins,
             is_srgb,
+            is_recoded,
             bands,
         })
     }
@@ -190,10 +217,7 @@ impl Input {
             placed.push(Member { source, reader: Mutex::default(), crop, corner });
         }
         Ok((
-            Pixels::Mosaic(
-                placed,
-                ReaderOptions::new().cache_budget(16 << 20).threads(arguments.work.threads()),
-            ),
+            Pixels::Mosaic(placed, reader_options(arguments).cache_budget(16 << 20)),
             cut,
             has_gaps,
         ))
@@ -271,8 +295,14 @@ fn deepest_source(opened: &Opened) -> Arc<dyn TileSource> {
     }
 }
 
+fn reader_options(arguments: &Arguments) -> ReaderOptions {
+    ReaderOptions::new()
+        .threads(arguments.work.threads())
+        .interrupted_by(crate::work::is_interrupted)
+}
+
 fn reader(source: Arc<dyn TileSource>, cut: &Cut, arguments: &Arguments) -> Result<RegionReader> {
-    let options = ReaderOptions::new().cache_budget(CACHE_BYTES).threads(arguments.work.threads());
+    let options = reader_options(arguments).cache_budget(CACHE_BYTES);
     // A stream can be read with no copy kept only where no level must be made from it.
     let is_stream = source.info().stored_levels()[0].is_in_order;
     let is_top_down = !is_stream || (cut.level == 0 && cut.size == cut.area.size);

@@ -180,6 +180,10 @@ pub fn png(samples: &Samples, out: &mut dyn Write, work: &Work) -> Result<()> {
     // Deep values are otherwise taken for linear.
     header.srgb = (samples.is_srgb && is_deep && header.icc_profile.is_none())
         .then_some(png::SrgbRenderingIntent::Perceptual);
+    let is_linear =
+        !samples.is_srgb && samples.metadata.color_space == Some(miptail::ColorSpace::Linear);
+    header.source_gamma =
+        (is_linear && header.icc_profile.is_none()).then(|| png::ScaledFloat::new(1.0));
     let per_metre = density(samples, 1.0)
         .filter(|counts| counts.iter().all(|count| (0.5..i32::MAX.into()).contains(count)));
     header.pixel_dims = per_metre.map(|[x, y]| png::PixelDimensions {

@@ -49,7 +49,7 @@ impl Samples {
         );
         let sample_type = match container {
             Container::Exr => SampleType::F32,
-            Container::Tiff if is_float => SampleType::F32,
+            Container::Tiff if is_float && !input.is_recoded => SampleType::F32,
             _ if is_bytes || container == Container::Jpeg => SampleType::U8,
             _ => SampleType::U16,
         };
@@ -130,7 +130,7 @@ impl Samples {
         let is_scaled = |bands: &Bands| {
             bands.white > 1.0
                 && bands.white != Bands::new(1, self.sample_type).white
-                && !self.input.is_srgb
+                && !(self.input.is_srgb || self.input.is_recoded)
         };
         let scaled = bands.filter(is_scaled).filter(|_| range.is_none()).map(|bands| {
             format!(

@@ -15,6 +15,8 @@ use crate::work::Work;
 const MOST_ERRORS: usize = 1000;
 /// A level that has no tiles is read in pieces of this size.
 const PIECE: Extent = Extent::new(1024, 1024);
+/// A distant file is fetched in groups of tiles that decode to this much.
+const GROUP_BYTES: u64 = 96 << 20;
 
 #[derive(Default)]
 pub struct Report {
@@ -82,29 +84,49 @@ impl Checker {
             )
             .with_depth(0, extent.depth.div_ceil(tile.depth));
             self.bar.set_length(self.bar.position() + grid.extent().texels());
-            let queue = Mutex::new(grid.positions());
-            let drain = || {
-                let mut texels = Vec::new();
-                while let Some([x, y, z]) = { queue.lock().next() } {
-                    let region =
-                        Region::new(x * tile.width, y * tile.height, tile.width, tile.height);
-                    let region =
-                        region.with_depth(z * tile.depth, tile.depth).intersect(extent.into());
-                    texels.resize(info.desc().format().bytes_for(region.extent()) as usize, 0);
-                    let layer = if extent.depth > 1 {
-                        format!("{whose}layer {}: ", region.z)
-                    } else {
-                        whose.into()
-                    };
-                    let outcome = source.read(index, region, &mut texels);
-                    self.report.lock().add(outcome, &layer);
-                    self.bar.inc(1);
-                }
-            };
-            std::thread::scope(|scope| {
-                (0..if is_in_order { 1 } else { self.threads })
-                    .for_each(|_| drop(scope.spawn(drain)))
+            let mut regions = grid.positions().map(|[x, y, z]| {
+                let region = Region::new(x * tile.width, y * tile.height, tile.width, tile.height);
+                region.with_depth(z * tile.depth, tile.depth).intersect(extent.into())
             });
+            let count = (GROUP_BYTES / info.desc().format().bytes_for(tile)).min(1 << 14) as usize;
+            while let group = regions.by_ref().take(count.max(4 * self.threads)).collect::<Vec<_>>()
+                && !group.is_empty()
+            {
+                let _fetched = source.prefetch(index, &group);
+                self.tiles(
+                    source,
+                    index,
+                    &group,
+                    if is_in_order { 1 } else { self.threads },
+                    whose,
+                );
+            }
         }
+    }
+
+    fn tiles(
+        &self,
+        source: &Arc<dyn TileSource>,
+        level: u32,
+        regions: &[Region],
+        threads: usize,
+        whose: &str,
+    ) {
+        let (desc, queue) = (source.info().desc(), Mutex::new(regions.iter()));
+        let drain = || {
+            let mut texels = Vec::new();
+            while let Some(&region) = { queue.lock().next() } {
+                texels.resize(desc.format().bytes_for(region.extent()) as usize, 0);
+                let layer = if desc.extent().depth > 1 {
+                    format!("{whose}layer {}: ", region.z)
+                } else {
+                    whose.into()
+                };
+                let outcome = source.read(level, region, &mut texels);
+                self.report.lock().add(outcome, &layer);
+                self.bar.inc(1);
+            }
+        };
+        std::thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(drain))));
     }
 }

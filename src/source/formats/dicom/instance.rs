@@ -78,6 +78,15 @@ pub(super) struct Instance {
     starts: Mutex<Option<Starts>>,
 }
 
+pub(super) fn role_of(data: &DataSet) -> Role {
+    match data.text(tag::IMAGE_TYPE).split('\\').nth(2).map(str::trim) {
+        Some("LABEL") => Role::Label,
+        Some("OVERVIEW" | "LOCALIZER") => Role::Macro,
+        Some("THUMBNAIL") => Role::Thumbnail,
+        _ => Role::Scene,
+    }
+}
+
 impl Instance {
     /// `None` if it is not a whole-slide image.
     pub fn open(input: &Arc<Input>) -> Result<Option<Self>> {
@@ -126,12 +135,7 @@ impl Instance {
             is_planar,
             is_rgba,
         };
-        let role = match data.text(tag::IMAGE_TYPE).split('\\').nth(2).map(str::trim) {
-            Some("LABEL") => Role::Label,
-            Some("OVERVIEW" | "LOCALIZER") => Role::Macro,
-            Some("THUMBNAIL") => Role::Thumbnail,
-            _ => Role::Scene,
-        };
+        let role = role_of(&data);
         let (frames, grid) =
             (data.decimal(tag::FRAMES, 0).unwrap_or(1.0) as u64, Grid { extent, chunk, samples });
         Ok(Some(Self {
@@ -165,6 +169,39 @@ impl Instance {
         Color::new(&samples, Meaning { model, is_masked: has_gaps, ..plain })
     }
 
+    /// A measure of its texels, in millimetres.
+    pub fn measure(&self, tag: u32, index: usize) -> Option<f64> {
+        self.data.item(tag::SHARED_GROUPS)?.item(tag::PIXEL_MEASURES)?.decimal(tag, index)
+    }
+
+    /// Whether two files show the same part of the glass, as far as they say. The origins of one pyramid's levels
+    /// can differ a little, and each of its optical paths and focal planes can have a UID of its own.
+    pub fn is_of_same_region(&self, other: &Self) -> bool {
+        let offset = |own: &Self, tag| own.data.item(tag::ORIGIN)?.decimal(tag, 0);
+        let side = f64::from(self.grid.extent.width.min(self.grid.extent.height));
+        let is_apart = |tag| {
+            Some(
+                (offset(self, tag)? - offset(other, tag)?).abs()
+                    > 0.1 * side * self.measure(tag::PIXEL_SPACING, 0)?,
+            )
+        };
+        let plane = |own: &Self| {
+            let path = own.data.item(tag::OPTICAL_PATHS);
+            (
+                path.map(|path| path.text(tag::OPTICAL_PATH_IDENTIFIER).to_string()),
+                offset(own, tag::Z_OFFSET),
+            )
+        };
+        let uids = [self, other].map(|own| own.data.text(tag::PYRAMID_UID));
+        match uids {
+            ["", _] | [_, ""] => {}
+            [own, others] if own == others => return true,
+            _ if plane(self) == plane(other) => return false,
+            _ => {}
+        }
+        ![tag::X_OFFSET, tag::Y_OFFSET].map(is_apart).contains(&Some(true))
+    }
+
     /// Whether the frames of two files can be tiles of one level.
     pub fn is_like(&self, other: &Self) -> bool {
         let traits = |own: &Self| {
@@ -177,6 +214,7 @@ impl Instance {
             )
         };
         traits(self) == traits(other)
+            && self.is_of_same_region(other)
             && self.data.text(tag::PHOTOMETRIC) == other.data.text(tag::PHOTOMETRIC)
     }
 

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use elements::tag;
-use instance::Instance;
+use instance::{Instance, role_of};
 use level::{Frames, Level};
 
 use super::Opened;
@@ -78,7 +78,7 @@ pub(super) fn open_folder(folder: &Arc<Input>, options: &OpenOptions) -> Result<
     slides.first().map(|files| open_series(folder, None, files, options)).transpose()
 }
 
-/// The levels of each picture, the slide itself first, and the finest first.
+/// The levels of each picture, the scanned regions first, and the finest first.
 fn sort_into_pictures(mut instances: Vec<Instance>) -> Result<Vec<Vec<Arc<Level>>>> {
     let order = |instance: &Instance| {
         (instance.role as u8, std::cmp::Reverse(instance.grid.extent.texels()))
@@ -97,7 +97,11 @@ fn sort_into_pictures(mut instances: Vec<Instance>) -> Result<Vec<Vec<Arc<Level>
     let mut pictures = Vec::<Vec<Arc<Level>>>::new();
     for level in groups.into_iter().map(Level::new) {
         let level = Arc::new(level?);
-        match pictures.last_mut().filter(|_| level.instances[0].role == Role::Scene) {
+        let own = &level.instances[0];
+        let is_finer = |levels: &&mut Vec<Arc<Level>>| {
+            own.role == Role::Scene && levels[0].instances[0].is_of_same_region(own)
+        };
+        match pictures.iter_mut().find(is_finer) {
             Some(levels) => levels.push(level),
             None => pictures.push(vec![level]),
         }
@@ -111,7 +115,7 @@ fn open_series(
     others: &[Arc<Input>],
     options: &OpenOptions,
 ) -> Result<Opened> {
-    let mut instances = Vec::from_iter(own);
+    let (mut instances, mut notes) = (Vec::from_iter(own), Vec::new());
     for other in others {
         // A folder can hold two copies of one file.
         let is_new = |new: &Instance| {
@@ -119,8 +123,15 @@ fn open_series(
                 .iter()
                 .all(|known| known.data.text(tag::INSTANCE_UID) != new.data.text(tag::INSTANCE_UID))
         };
-        let instance = Instance::open(other)?.filter(is_new);
-        instances.extend(instance);
+        match Instance::open(other) {
+            Ok(instance) => instances.extend(instance.filter(is_new)),
+            Err(error)
+                if role_of(&elements::parse(other, tag::SERIES_UID)?.data) != Role::Scene =>
+            {
+                notes.push(format!("An associated picture is left out: {error}."))
+            }
+            Err(error) => return Err(error),
+        }
     }
     let mut all = sort_into_pictures(instances)?;
     let picture = |levels: &Vec<Arc<Level>>| {
@@ -135,23 +146,26 @@ fn open_series(
         }
     };
     let pictures: Vec<_> = all.iter().map(picture).collect();
-    let picture = choose_picture(&pictures, 0, options, input)?;
+    let is_named =
+        |instance: &Instance| instance.role == Role::Scene && Arc::ptr_eq(&instance.input, input);
+    let usual = all
+        .iter()
+        .position(|levels| levels.iter().flat_map(|level| &level.instances).any(is_named));
+    let picture = choose_picture(&pictures, usual.unwrap_or(0), options, input)?;
     let mut levels = all.swap_remove(picture);
     let finest = levels[0].clone();
     levels.retain(|level| {
         level.depths == finest.depths && finest.paths.iter().all(|path| level.paths.contains(path))
     });
 
-    let data = &finest.instances[0].data;
-    let measures =
-        data.item(tag::SHARED_GROUPS).and_then(|groups| groups.item(tag::PIXEL_MEASURES));
-    let metres = |tag, index| Some(measures?.decimal(tag, index)? / 1e3);
+    let metres = |tag, index| Some(finest.instances[0].measure(tag, index)? / 1e3);
     let axes = vec![
         Axis::new(AxisKind::Channel, finest.paths.len() as u32).named(finest.paths.clone()),
         Axis::new(AxisKind::Depth, finest.depths).with_step(metres(tag::SPACING_BETWEEN_SLICES, 0)),
     ];
     let selection = Selection::new(axes, options, input)?;
     let has_gaps = !options.is_as_stored && levels.iter().any(|level| level.has_gaps());
+    notes.extend(has_gaps.then(|| "Texels that were not scanned are transparent.".into()));
     let mut metadata = Metadata {
         pictures,
         picture,
@@ -160,9 +174,7 @@ fn open_series(
         pixel_size: metres(tag::PIXEL_SPACING, 1)
             .zip(metres(tag::PIXEL_SPACING, 0))
             .and_then(|size| PixelSize::metres(size.into())),
-        notes: Vec::from_iter(
-            has_gaps.then(|| "Texels that were not scanned are transparent.".into()),
-        ),
+        notes,
         ..describe(&finest.instances[0], has_gaps)
     };
     metadata.origin.has_companions = !others.is_empty();

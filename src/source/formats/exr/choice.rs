@@ -17,8 +17,28 @@ const SETS: [&[&str]; 8] = [
     &["R"],
 ];
 /// What renderers call the finished picture.
-const BEAUTY: [&str; 9] =
-    ["combined", "composite", "beauty", "rgba", "rgb", "color", "c", "ci", "finalimage"];
+#[rustfmt::skip]
+const BEAUTY: [&str; 13] = [
+    "combined", "composite", "beauty", "rgba", "rgb", "color", "c", "ci", "finalimage", "final", "image", "render", "main",
+];
+/// How the names of other passes begin, and that of a stereo pair's second view.
+#[rustfmt::skip]
+const PASSES: [&str; 21] = [
+    "albedo", "ambient", "ao", "crypto", "denoising", "depth", "diff", "direct", "emi", "gloss", "indirect", "mask",
+    "motion", "noisy", "normal", "occlusion", "position", "right", "shadow", "spec", "trans",
+];
+
+fn words(layer: &str) -> impl Iterator<Item = String> {
+    layer.split('.').map(str::to_lowercase)
+}
+
+fn is_pass(layer: &str) -> bool {
+    words(layer).any(|word| PASSES.iter().any(|pass| word.starts_with(pass)))
+}
+
+fn is_beauty(layer: &str) -> bool {
+    words(layer).any(|word| BEAUTY.contains(&word.as_str()))
+}
 
 pub(super) struct Choice {
     pub part: usize,
@@ -49,12 +69,21 @@ struct Candidate {
 }
 
 impl Candidate {
-    /// The lowest wins: the channels with no layer, then colour, then the finished picture, then one with alpha.
-    fn rank(&self) -> (bool, bool, bool, bool) {
+    /// The lowest wins: the channels with no layer, then colour, then any but a known pass, then the finished
+    /// picture, then a compositor's output, then one with alpha.
+    fn rank(&self) -> [bool; 6] {
         let is_color = SETS[self.set].len() == 3 && SETS[self.set][0] != "X";
-        let is_beauty =
-            self.layer.split('.').any(|word| BEAUTY.contains(&word.to_lowercase().as_str()));
-        (!self.layer.is_empty(), !is_color, !is_beauty, !self.choice.has_alpha)
+        let is_composite = words(&self.layer).any(|word| word == "composite");
+        let layer = &self.layer;
+        [
+            layer.is_empty(),
+            is_color,
+            !is_pass(layer),
+            is_beauty(layer),
+            is_composite,
+            self.choice.has_alpha,
+        ]
+        .map(|is_better| !is_better)
     }
 }
 
@@ -77,6 +106,9 @@ fn candidates(part: usize, header: &Header) -> Vec<Candidate> {
         let (set, mut picks) = (0..SETS.len()).find_map(whole_set).or(only)?;
         let alpha = find("A")
             .or_else(|| find("alpha"))
+            .or_else(|| {
+                names.iter().position(|name| name == "A" && is_beauty(layer) && !is_pass(layer))
+            })
             .filter(|alpha| picks.len() != 2 && !picks.contains(alpha));
         picks.extend(alpha);
         let choice = Choice {
@@ -114,8 +146,7 @@ pub(super) fn choose(
     let is_rival =
         |other: &&Candidate| other.rank() == best.rank() && other.choice.part == best.choice.part;
     let rivals: Vec<_> = all.iter().filter(is_rival).collect();
-    let (_, _, is_not_beauty, _) = best.rank();
-    if is_not_beauty && rivals.iter().any(|other| !other.layer.starts_with(&best.layer)) {
+    if rivals.iter().any(|other| !other.layer.starts_with(&best.layer)) {
         let list = |rival: &&Candidate| {
             SETS[rival.set]
                 .iter()

@@ -331,7 +331,7 @@ impl Chunks for TiffChunks {
         }
         let (bytes, row_bytes) = (self.samples.bits / 8, self.grid().row_bytes());
         if self.container.big_endian
-            && self.codec.is_stream()
+            && self.codec.keeps_byte_order()
             && self.predictor != predictor::FLOAT
             && matches!(self.samples.bits, 16 | 32 | 64)
         {

@@ -112,6 +112,11 @@ impl Codec {
         matches!(self.method, NONE | LZW | DEFLATE | OLD_DEFLATE | PACKBITS | ZSTD | LZMA)
     }
 
+    /// Whether decoded samples are in the file's byte order. libtiff swaps them before LERC sees them.
+    pub fn keeps_byte_order(&self) -> bool {
+        self.is_stream() || self.method == LERC
+    }
+
     /// Decompresses `data` as it is read. The codec must be one that compresses bytes.
     pub fn reader<'a>(
         &self,

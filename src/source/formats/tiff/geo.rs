@@ -130,3 +130,28 @@ pub(super) fn georeference(page: &Directory) -> Result<Option<Georeference>> {
         keys,
     }))
 }
+
+/// GDAL's items for a picture that is made of some of these bands, which are numbered afresh.
+pub(super) fn with_bands(xml: &str, bands: &[usize]) -> String {
+    let Ok(document) = roxmltree::Document::parse(xml) else { return String::new() };
+    let mut kept = vec!["<GDALMetadata>".to_string()];
+    for item in document.root_element().children().filter(|node| node.is_element()) {
+        let Some(sample) = item.attribute_node("sample") else {
+            kept.push(xml[item.range()].into());
+            continue;
+        };
+        let (before, after) = (
+            &xml[item.range().start..sample.range().start],
+            &xml[sample.range().end..item.range().end],
+        );
+        let places =
+            bands.iter().enumerate().filter(|(_, band)| sample.value().parse() == Ok(**band));
+        let is_color = item.attribute("role") == Some("colorinterp");
+        kept.extend(
+            places
+                .filter(|_| !is_color)
+                .map(|(place, _)| format!("{before}sample=\"{place}\"{after}")),
+        );
+    }
+    kept.join("\n") + "\n</GDALMetadata>"
+}

@@ -104,6 +104,12 @@ fn open_scene(
         has_gaps: has_gaps && !options.is_as_stored,
         stitching: scene.stitching.clone(),
     };
+    let has_channel_planes = scene.axes.iter().any(|axis| axis.kind == crate::AxisKind::Channel);
+    if has_channel_planes
+        && options.channels.len() > base.value_or(tags::SAMPLES_PER_PIXEL, 1)? as usize
+    {
+        return Err(input.error("its channels are planes: choose one as a plane or as a layer"));
+    }
     recipe.describe(&recipe.page(&levels[0])?, &mut metadata);
     metadata.origin.has_nearest_levels |=
         levels.get(1).is_some_and(|level| geo::is_nearest(&level.directory));
@@ -204,8 +210,8 @@ impl Recipe {
             metadata.channels = (0..count).map(|sample| sample.to_string()).collect();
         }
         if !self.channels.is_empty() {
-            // Its items are about bands by their numbers.
-            metadata.origin.gdal_metadata.clear();
+            let items = &mut metadata.origin.gdal_metadata;
+            *items = geo::with_bands(items, &meaning.picks);
         }
         if color::palette_white(&metadata.origin.color_map) == 255.0 * 256.0 {
             metadata.origin.variant += "palette;";

@@ -90,6 +90,8 @@ pub(super) fn metadata(page: &Directory) -> Result<Metadata> {
     let origin = Origin {
         multiplies_encoded: own.is_none() || says(tags::ENCODED_ALPHA_NOTE),
         has_nearest_levels: says(tags::NEAREST_NOTE) || geo::is_nearest(page),
+        is_labels: says(tags::NEAREST_NOTE),
+        has_rpcs: page.field(tags::RPC_COEFFICIENTS).is_some(),
         photometric: page.values(tags::PHOTOMETRIC)?.first().copied(),
         color_map: page.values(tags::COLOR_MAP)?,
         gdal_metadata: page.text(tags::GDAL_METADATA)?,

@@ -51,6 +51,7 @@ pub const GEO_DOUBLE_PARAMS: u16 = 34736;
 pub const GEO_ASCII_PARAMS: u16 = 34737;
 pub const GDAL_METADATA: u16 = 42112;
 pub const GDAL_NODATA: u16 = 42113;
+pub const RPC_COEFFICIENTS: u16 = 50844;
 pub const LERC_PARAMETERS: u16 = 50674;
 
 /// Hamamatsu's own tags.

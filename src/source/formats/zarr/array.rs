@@ -2,7 +2,7 @@
 
 use std::io::Read;
 use std::num::NonZeroUsize;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use lru::LruCache;
 use parking_lot::Mutex;
@@ -73,14 +73,29 @@ impl Step {
                     .ok()
                     .filter(|&len| len <= most);
                 let written = len.map(|len| blusc::api::blosc1_decompress(&data, &mut out[..len]));
-                written
-                    .and_then(|len| usize::try_from(len).ok())
+                let len = written.and_then(|len| usize::try_from(len).ok());
+                len.and_then(|len| mend_bitshuffle(&data, out.get_mut(..len)?).map(|()| len))
                     .ok_or("its blosc data is wrong")?
             }
         };
         out.truncate(len);
         Ok(out)
     }
+}
+
+/// Blosc 1 shuffles no bits in a block whose count of elements is not a multiple of 8, but the decoder
+/// unshuffles it all the same. This undoes that.
+fn mend_bitshuffle(stored: &[u8], decoded: &mut [u8]) -> Option<()> {
+    const ONLY_BITSHUFFLE: u8 = 0b100;
+    let &[version, _, flags, size, _, _, _, _, a, b, c, d] = stored.first_chunk()?;
+    let (size, block_bytes) = (usize::from(size), u32::from_le_bytes([a, b, c, d]) as usize);
+    if version <= 2 && flags & 0b111 == ONLY_BITSHUFFLE && (1..=block_bytes).contains(&size) {
+        for block in decoded.chunks_mut(block_bytes).filter(|block| block.len() / size % 8 != 0) {
+            let unshuffled = block.to_vec();
+            blusc::filters::bitshuffle(size, block.len(), &unshuffled, block).ok()?;
+        }
+    }
+    Some(())
 }
 
 /// The stored bytes of a chunk, unless it was never written.
@@ -110,7 +125,8 @@ pub(super) struct Array {
     /// In the order in which they were applied.
     steps: Vec<Step>,
     key_prefix: &'static str,
-    key_separator: &'static str,
+    /// Zarr 2 need not say which it is. It is then known from the first chunk that is found.
+    key_separator: OnceLock<&'static str>,
     shards: Option<Shards>,
     /// Each lasts as long as whoever asked for it keeps it.
     prefetched: Mutex<FxHashMap<Vec<u64>, Weak<Coded>>>,
@@ -179,10 +195,11 @@ impl Array {
                 .unwrap_or(0.0),
             steps: Vec::new(),
             key_prefix: if has_new_keys { "c" } else { "" },
-            key_separator: if separator == "/" || (has_new_keys && separator.is_null()) {
-                "/"
-            } else {
-                "."
+            key_separator: match separator.as_str() {
+                None if !is_version_3 => OnceLock::new(),
+                Some("/") => "/".into(),
+                None if has_new_keys => "/".into(),
+                _ => ".".into(),
             },
             shards: None,
             prefetched: Mutex::default(),
@@ -310,13 +327,9 @@ impl Array {
         Some(if self.is_big_endian { coding.big_endian() } else { coding })
     }
 
-    fn key(&self, index: impl Iterator<Item = u64>) -> String {
+    fn key(&self, index: impl Iterator<Item = u64>, separator: &str) -> String {
         let prefix = Some(self.key_prefix.to_string()).filter(|prefix| !prefix.is_empty());
-        prefix
-            .into_iter()
-            .chain(index.map(|at| at.to_string()))
-            .collect::<Vec<_>>()
-            .join(self.key_separator)
+        prefix.into_iter().chain(index.map(|at| at.to_string())).collect::<Vec<_>>().join(separator)
     }
 
     fn damaged(&self, index: &[u64], reason: String) -> Error {
@@ -349,10 +362,19 @@ impl Array {
         }
         let most = 2 * self.chunk_bytes() as u64 + (1 << 16);
         let Some(shards) = &self.shards else {
-            return self.place.child(&self.key(index.iter().copied()))?.read(&Part::Whole, most);
+            for separator in self.key_separator.get().map_or(&[".", "/"][..], std::slice::from_ref)
+            {
+                let file = self.place.child(&self.key(index.iter().copied(), separator))?;
+                if let Some(bytes) = file.read(&Part::Whole, most)? {
+                    let _ = self.key_separator.set(separator);
+                    return Ok(Some(bytes));
+                }
+            }
+            return Ok(None);
         };
         let steps = || index.iter().zip(&shards.counts);
-        let key = self.key(steps().map(|(at, count)| at / count));
+        let key = self
+            .key(steps().map(|(at, count)| at / count), self.key_separator.get().unwrap_or(&"."));
         let (file, known) = (self.place.child(&key)?, shards.indices.lock().get(&key).cloned());
         let table = match known {
             Some(table) => table,
