@@ -41,7 +41,7 @@ pub enum Error {
     Invalid(String),
     /// The request is sound, but this backend or device cannot do it.
     Unsupported(String),
-    /// There is no CUDA driver or device to use.
+    /// There is no driver or device to use.
     NoGpu(String),
     /// A CUDA driver call failed.
     #[non_exhaustive]
@@ -83,6 +83,14 @@ pub enum Error {
     TimedOut(&'static str),
     /// An error from a [`TileSource`](crate::TileSource) written outside this crate.
     Other(Arc<dyn std::error::Error + Send + Sync>),
+    /// A call of wgpu failed.
+    #[non_exhaustive]
+    Graphics {
+        /// What wgpu said.
+        reason: String,
+        /// Whether the device has been lost. The host must then make another, and a streamer on that.
+        is_lost: bool,
+    },
 }
 
 impl Error {
@@ -212,6 +220,7 @@ impl fmt::Display for Error {
                 let culprit = culprit(*texture, name, cause);
                 write!(f, "{culprit}level {level}, texels {region}: {cause}")
             }
+            Self::Graphics { reason, .. } => write!(f, "wgpu failed: {reason}"),
             Self::TimedOut(what) => write!(f, "timed out waiting for {what}"),
             Self::Other(cause) => write!(f, "{cause}"),
         }

@@ -1,4 +1,4 @@
-//! Sample textures far larger than the memory you give them, from CUDA kernels or from Rust.
+//! Sample textures far larger than the memory you give them, from CUDA kernels, wgpu shaders or Rust.
 //!
 //! Samples that miss get a coarser colour and become requests. Worker threads decode those tiles, and
 //! a [`Streamer`] gives them pages, which it takes back from tiles that nobody reads.
@@ -22,7 +22,7 @@
 //! ```
 //!
 //! On a GPU the backend is [`Cuda`], and kernels sample through [`HEADER`]; `examples/minimal` is the
-//! whole of such a program.
+//! whole of such a program. With the feature `wgpu-30`, `Wgpu` does the same for shaders on any GPU.
 
 #![deny(unsafe_code)]
 
@@ -47,6 +47,8 @@ mod streamer;
 mod texture;
 
 pub use backend::{AnyBackend, Backend, Cpu, Cuda, DeviceReader};
+#[cfg(feature = "wgpu-30")]
+pub use backend::{Drawing, Wgpu};
 pub use bake::{BakeOptions, Compression, bake};
 pub use codec::{JpegColor, Predictor, TileCoding};
 pub use cudarc;
@@ -69,6 +71,12 @@ pub use texture::{
     Address, Alpha, Block, Channels, ColorSpace, Encoding, Extent, Filter, Format, Hints, Lookup,
     Region, Sample, Sampler, Shape, TextureDesc, TextureId, Viewport,
 };
+#[cfg(feature = "wgpu-30")]
+pub use wgpu;
+
+#[cfg(all(doctest, feature = "wgpu-30"))]
+#[doc = include_str!("../docs/wgpu.md")]
+struct WgpuManual;
 
 /// The text of `miptail.cuh`. For NVRTC, put it in front of a kernel's source in place of the `#include`.
 pub const HEADER: &str = include_str!("../include/miptail.cuh");

@@ -2,10 +2,11 @@
 
 usage: view.py PATH-OF-MIPTAIL [BACKEND [FOLDER-FOR-SCREENSHOTS]]
 
-Needs Xvfb and xdotool, and numpy.
+Needs Xvfb and xdotool, and numpy. On wgpu it needs Weston too, and the `mesh` example.
 """
 
 import os
+import shlex
 import struct
 import subprocess
 import sys
@@ -14,6 +15,7 @@ import time
 import unittest
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import tifffile
 
@@ -43,8 +45,10 @@ class View(unittest.TestCase):
         y, x = np.mgrid[:2250, :4800]
         self.picture = np.dstack([64 + x // 26, 64 + y // 12, 64 + (x * 7 + y * 13) % 191])
 
-    def start(self, command):
-        process = self.enterContext(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
+    def start(self, command, **options):
+        process = self.enterContext(
+            subprocess.Popen(command, stdout=subprocess.PIPE, text=True, cwd=self.folder, **options)
+        )
         self.addCleanup(process.terminate)
         return process
 
@@ -63,10 +67,11 @@ class View(unittest.TestCase):
     def title(self):
         return self.xdotool(f"search --onlyvisible --name {BACKEND} getwindowname")
 
-    def open(self, path, *options):
+    def open(self, path, *options, keys="key o"):
         self.viewer = self.start([MIPTAIL, "view", path, "--backend", BACKEND, *options])
         self.until(self.title)
         self.xdotool(f"search --onlyvisible --name {BACKEND} windowfocus --sync")
+        self.xdotool(keys)
 
     def screen(self):
         dump = (self.folder / "Xvfb_screen0").read_bytes()
@@ -158,7 +163,7 @@ class View(unittest.TestCase):
         self.settle("key f", "100%", lambda screen: screen[100::400, 100::700].tolist() == expected)
 
     def test_it_sharpens_a_picture_that_has_no_levels(self):
-        self.open(os.path.relpath(EARTH))
+        self.open(os.path.relpath(EARTH, self.folder))
         plain = self.settle("mousemove 715 300 key 1", "100%")
         self.assertGreater(plain.std(), 30)
         self.settle("key minus key r key s", "71%", lambda screen: screen[9:24, 9:300].mean() < 110)
@@ -185,6 +190,66 @@ class View(unittest.TestCase):
                     abs(screen[300, 600, 0] - grey) <= 1
                 ),
             )
+
+    def test_it_starts_at_a_place_says_where_that_is_and_hands_the_view_on(self):
+        path, micrometres = self.folder / "it's a.tif", 0.25
+        tifffile.imwrite(
+            path,
+            self.picture.astype(np.uint8),
+            tile=(256, 256),
+            resolution=(1e4 / micrometres,) * 2,
+            resolutionunit="CENTIMETER",
+        )
+        self.open(path, "--at", "3000,1000", keys="mousemove 600 375")
+        view, yellow = self.picture[625:, 2400:][:HEIGHT, :WIDTH], [255, 220, 0]
+        screen = self.settle(
+            "", "at 3000,1000): 100%", lambda screen: (screen == yellow).all(axis=2).any()
+        )
+        if SHOTS:
+            write_ppm(SHOTS / f"guides-{BACKEND}.ppm", screen)
+        self.assertLessEqual(np.abs(screen - view)[:600].max(), 1)
+        # The bar is 50 µm long, and the overview's mark is on the third quarter of 180 pixels.
+        self.assertEqual((screen[HEIGHT - 13, :300] == 255).all(axis=1).sum(), 50 / micrometres)
+        marked = np.nonzero((screen == yellow).all(axis=2))[1] - (WIDTH - 188)
+        np.testing.assert_allclose([marked.min(), marked.max()], [90, 135], atol=2)
+
+        self.xdotool("key w key e")
+        command = shlex.split(self.viewer.stdout.readline())
+        subprocess.run([MIPTAIL, *command[1:], "--quiet"], cwd=self.folder, check=True)
+        for name in ["view.png", "it's a-view-1.png"]:
+            self.assertLessEqual(
+                np.abs(imagecodecs.imread(self.folder / name)[..., :3] - view).max(), 1
+            )
+
+    @unittest.skipUnless(BACKEND == "wgpu", "it needs the feature")
+    def test_it_opens_on_wayland(self):
+        environment = {**os.environ, "XDG_RUNTIME_DIR": str(self.folder)}
+        options = f"--backend=x11-backend.so --use-pixman --shell=kiosk-shell.so --socket=own --width={WIDTH} --height={HEIGHT}"
+        self.viewer = self.start(
+            ["weston", "--no-config", "--log=weston.log", *options.split()], env=environment
+        )
+        self.until((self.folder / "own").exists)
+        environment |= {"DISPLAY": "", "WAYLAND_DISPLAY": "own"}
+        for backend, color in [("wgpu", [200, 9, 99]), ("cpu", [9, 200, 99])]:
+            write_ppm(self.folder / "a.ppm", np.full((375, 600, 3), color))
+            self.viewer = self.start(
+                [MIPTAIL, "view", "a.ppm", "--backend", backend], env=environment
+            )
+            self.until(lambda color=color: (self.screen() == color).all(axis=2).mean() > 0.8)
+
+    @unittest.skipUnless(BACKEND == "wgpu", "it needs the feature")
+    def test_the_mesh_example_shows_its_texture(self):
+        write_ppm(
+            self.folder / "a.ppm",
+            np.repeat([[[255, 0, 0]], [[0, 0, 255]]], 1024, 0).repeat(2048, 1),
+        )
+        self.viewer = self.start([Path(MIPTAIL).parent / "examples/mesh", "a.ppm"])
+        self.until(
+            lambda: (
+                [tuple(pixel > 99) for pixel in self.screen()[[290, 310], 400]]
+                == [(1, 0, 0), (0, 0, 1)]
+            )
+        )
 
     def test_without_a_display_it_points_to_extract(self):
         done = subprocess.run(

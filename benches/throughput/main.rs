@@ -8,6 +8,8 @@ mod files;
 mod from_files;
 mod gpu;
 mod memory;
+#[cfg(feature = "wgpu-30")]
+mod shaders;
 mod sources;
 mod workloads;
 
@@ -26,8 +28,8 @@ struct Options {
     /// Also write the rows as JSON
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
-    /// Run on this only [default: both GPU backends, or without a GPU cpu]
-    #[arg(long, value_name = "B", value_parser = ["sparse", "atlas", "cpu"])]
+    /// Run on this only [default: both CUDA backends, or without a GPU cpu]
+    #[arg(long, value_name = "B", value_parser = ["sparse", "atlas", "wgpu", "cpu"])]
     backend: Option<String>,
     /// Keep the files that are streamed here, and use those that are here already
     #[arg(long, value_name = "FOLDER")]
@@ -66,6 +68,10 @@ fn main() -> Result<()> {
                 backends.map(|backend| gpu::Gpu::new(context.new_stream()?, backend == "atlas"));
             run(gpus.collect::<Result<_>>()?, &options)?
         }
+        #[cfg(feature = "wgpu-30")]
+        None if wants("wgpu") => run(vec![shaders::Shaders::new()?], &options)?,
+        #[cfg(not(feature = "wgpu-30"))]
+        None if wants("wgpu") => return Err("the wgpu backend needs `--features wgpu-30`".into()),
         Some(Err(error)) if !wants("cpu") => return Err(error.into()),
         missing => {
             missing

@@ -38,6 +38,8 @@ impl Camera for Globe {
     const SAMPLER: Sampler =
         Sampler::anisotropic(8).address_axes([Address::Wrap, Address::Clamp, Address::Clamp]);
     const PTX: &str = include_str!("globe.ptx");
+    #[cfg(feature = "wgpu-30")]
+    const WGSL: &str = include_str!("globe.wgsl");
 
     /// From orbit over the Pacific at 0, westward and down, to looking up the Red Sea at 1.
     fn at(time: f32, _: u32) -> Self {

@@ -4,6 +4,8 @@ mod globe;
 mod map;
 mod render;
 mod residency;
+#[cfg(feature = "wgpu-30")]
+mod shaders;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -29,9 +31,9 @@ struct Options {
     /// An equirectangular picture [default: the Earth in assets/]
     image: Option<PathBuf>,
     /// Instead, dive into a made-up terrain this many texels square, down to single texels
-    #[arg(long, value_name = "SIDE", conflicts_with_all = ["image", "check"], value_parser = clap::value_parser!(u32).range(1..=1 << 24))]
+    #[arg(long, value_name = "SIDE", conflicts_with = "image", value_parser = clap::value_parser!(u32).range(1..=1 << 24))]
     procedural: Option<u32>,
-    /// `auto` takes sparse, or atlas if that cannot hold the picture, or without a GPU cpu
+    /// `auto` takes the first that can hold the picture of sparse, atlas, wgpu (if it is built in) and cpu
     #[arg(long, value_enum, default_value_t = Choice::Auto)]
     backend: Choice,
     /// [default: 16, or 64 with --procedural]
@@ -45,7 +47,7 @@ struct Options {
     /// Also write the figures as JSON
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
-    /// On the GPU, fail unless the last frame matches one from a plain dense texture
+    /// On the GPU, fail unless the last frame matches one from a plain dense texture, or on wgpu from the CPU
     #[arg(long)]
     check: bool,
 }
@@ -55,6 +57,7 @@ enum Choice {
     Auto,
     Sparse,
     Atlas,
+    Wgpu,
     Cpu,
 }
 
@@ -79,7 +82,8 @@ fn run(options: &Options) -> Result<()> {
 }
 
 fn run_with<C: Camera>(source: &Arc<dyn TileSource>, options: &Options) -> Result<()> {
-    if options.backend != Choice::Cpu {
+    let is_auto = options.backend == Choice::Auto;
+    if is_auto || matches!(options.backend, Choice::Sparse | Choice::Atlas) {
         let on_gpu = || -> Result<_> {
             let stream = miptail::cuda::open(0)?.default_stream();
             let sparse = || start(Cuda::sparse(&stream)?, source, C::SAMPLER, options);
@@ -102,14 +106,42 @@ fn run_with<C: Camera>(source: &Arc<dyn TileSource>, options: &Options) -> Resul
                 }
                 return Ok(());
             }
-            Err(error) if options.backend != Choice::Auto || options.check => return Err(error),
-            Err(error) => println!("Taking the CPU: {error}"),
+            Err(error) if !is_auto => return Err(error),
+            Err(error) => println!("Passing over sparse and atlas: {error}"),
         }
+    }
+    #[cfg(feature = "wgpu-30")]
+    if is_auto || options.backend == Choice::Wgpu {
+        match miptail::Wgpu::open()
+            .and_then(|own| if is_auto { own.require_hardware() } else { Ok(own) })
+        {
+            Ok(backend) => return run_on_wgpu::<C>(backend, source, options),
+            Err(error) if !is_auto => return Err(error.into()),
+            Err(error) => println!("Passing over wgpu: {error}"),
+        }
+    }
+    if options.backend == Choice::Wgpu {
+        return Err("the wgpu backend needs `--features wgpu-30`".into());
     } else if options.check {
-        return Err("--check compares with a dense CUDA texture, so it needs the GPU".into());
+        return Err("--check is for a GPU's frames".into());
     }
     let (mut streamer, id) = start(Cpu::new(), source, C::SAMPLER, options)?;
     fly::<C, _>(&mut OnCpu, &mut streamer, id, options).map(drop)
+}
+
+#[cfg(feature = "wgpu-30")]
+fn run_on_wgpu<C: Camera>(
+    backend: miptail::Wgpu,
+    source: &Arc<dyn TileSource>,
+    options: &Options,
+) -> Result<()> {
+    let (mut streamer, id) = start(backend.clone(), source, C::SAMPLER, options)?;
+    let pixels = fly::<C, _>(&mut shaders::OnWgpu::new::<C>(backend), &mut streamer, id, options)?;
+    if !options.check {
+        return Ok(());
+    }
+    let (mut streamer, id) = start(Cpu::new(), source, C::SAMPLER, options)?;
+    compare(&pixels, &hold_still::<C, _>(&mut OnCpu, &mut streamer, id)?.0, true)
 }
 
 fn start<B: Backend>(
@@ -128,6 +160,25 @@ fn start<B: Backend>(
 
 fn mib(bytes: u64) -> f64 {
     bytes as f64 / 1048576.0
+}
+
+/// Draws the flight's last view until a frame misses nothing. Returns that frame, and whether one did.
+fn hold_still<C: Camera, R: Renderer>(
+    renderer: &mut R,
+    streamer: &mut Streamer<R::Backend>,
+    id: TextureId,
+) -> Result<(Vec<u8>, bool)> {
+    let (camera, mut pixels) = (C::at(1.0, streamer.desc(id)?.extent().width), Vec::new());
+    for _ in 0..SETTLING_FRAMES {
+        streamer.wait(Duration::from_secs(60))?;
+        let misses = streamer.stats().tiles.misses;
+        pixels = renderer.draw(streamer, id, &camera)?;
+        streamer.wait(Duration::from_secs(60))?;
+        if streamer.stats().tiles.misses == misses {
+            return Ok((pixels, true));
+        }
+    }
+    Ok((pixels, false))
 }
 
 /// Returns the last frame.
@@ -166,18 +217,7 @@ fn fly<C: Camera, R: Renderer>(
     }
     let seconds = started.elapsed().as_secs_f64();
 
-    // Hold still until a frame misses nothing.
-    let (mut pixels, mut settled) = (Vec::new(), false);
-    for _ in 0..SETTLING_FRAMES {
-        streamer.wait(Duration::from_secs(60))?;
-        let misses = streamer.stats().tiles.misses;
-        pixels = renderer.draw(streamer, id, &C::at(1.0, desc.extent().width))?;
-        streamer.wait(Duration::from_secs(60))?;
-        settled = streamer.stats().tiles.misses == misses;
-        if settled {
-            break;
-        }
-    }
+    let (pixels, settled) = hold_still::<C, _>(renderer, streamer, id)?;
     if let Some(error) = streamer.take_errors().into_iter().next() {
         return Err(error.into());
     }
@@ -224,7 +264,7 @@ fn compare(streamed: &[u8], dense: &[u8], is_software: bool) -> Result<()> {
     let (largest, mean) =
         (gaps.clone().max().unwrap_or(0), gaps.map(f64::from).sum::<f64>() / dense.len() as f64);
     println!(
-        "The difference from a dense texture is at most {largest}/255, and {mean:.3}/255 on average"
+        "The difference from the reference is at most {largest}/255, and {mean:.3}/255 on average"
     );
     let is_right = if is_software { mean <= 0.5 && largest <= 40 } else { largest <= 1 };
     if is_right { Ok(()) } else { Err("the streamed frame is wrong".into()) }

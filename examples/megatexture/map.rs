@@ -26,6 +26,8 @@ impl Camera for Map {
     const SAMPLER: Sampler =
         Sampler::trilinear().address(Address::Border).border([0.0, 0.0, 0.0, 1.0]);
     const PTX: &str = include_str!("map.ptx");
+    #[cfg(feature = "wgpu-30")]
+    const WGSL: &str = include_str!("map.wgsl");
 
     /// From the whole map at 0, turning a little, to single texels at 1.
     fn at(time: f32, side: u32) -> Self {

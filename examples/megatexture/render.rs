@@ -18,10 +18,13 @@ pub const HEIGHT: u32 = 720;
 const BYTES: usize = (WIDTH * HEIGHT * 4) as usize;
 
 /// One moment of a flight.
-pub trait Camera: DeviceRepr + Sync {
+pub trait Camera: DeviceRepr + bytemuck::Pod + Sync {
     const SAMPLER: Sampler;
     /// Its kernel `shade` does on a GPU what the method does on the CPU.
     const PTX: &str;
+    /// And so does its WGSL function `shade`, but for the encoding as sRGB.
+    #[cfg(feature = "wgpu-30")]
+    const WGSL: &str;
 
     /// `time` runs from 0 to 1, over a texture `side` texels wide.
     fn at(time: f32, side: u32) -> Self;

@@ -7,21 +7,24 @@ use super::cuda::CudaFront;
 use super::{
     Backend, Capabilities, Connect, Connection, Cpu, Cuda, Front, Placement, Setup, Update,
 };
+#[cfg(feature = "wgpu-30")]
+use super::{Wgpu, WgpuFront};
 use crate::error::Printable;
 use crate::texture::{Hints, Lookup, Raster, Region, Sample, TextureDesc, TextureId};
 use crate::{Error, Result};
 
 /// Any backend, so that a host has one [`Streamer`](crate::Streamer) type whatever the machine has.
 ///
-/// Make one with [`auto`](Self::auto), from a [`Cpu`] or a [`Cuda`], or by parsing `"auto"`, `"sparse"`,
-/// `"atlas"` or `"cpu"`. A GPU that is not given is device 0, on its default stream.
+/// Make one with [`auto`](Self::auto), from any other backend, or by parsing `"auto"`, `"sparse"`, `"atlas"`,
+/// `"wgpu"` or `"cpu"`. A CUDA device that is not given is device 0, on its default stream, and a wgpu one is
+/// made on the fastest adapter.
 ///
 /// ```
 /// use miptail::{AnyBackend, Config, Streamer};
 ///
 /// let backend = AnyBackend::auto();
-/// if let Some(reason) = backend.why_not_gpu() {
-///     eprintln!("running on the CPU: {reason}");
+/// for (name, reason) in backend.passed_over() {
+///     eprintln!("not on {name}: {reason}");
 /// }
 /// let streamer: Streamer = Streamer::new(backend, Config::default())?;
 /// # miptail::Result::<()>::Ok(())
@@ -29,36 +32,59 @@ use crate::{Error, Result};
 #[derive(Clone, Debug)]
 pub struct AnyBackend {
     choice: Choice,
-    why_not_gpu: Option<Error>,
+    passed_over: Vec<(&'static str, Error)>,
 }
 
 #[derive(Clone, Debug)]
 enum Choice {
     Cpu(Cpu),
     Cuda(Cuda),
+    #[cfg(feature = "wgpu-30")]
+    Wgpu(Wgpu),
 }
 
 impl AnyBackend {
-    /// `atlas` if there is a GPU that can run it, and otherwise `cpu`.
+    /// The first that this machine can run of `atlas`, `wgpu` and `cpu`. It takes `wgpu` only if that is built
+    /// in, and is not emulated in software.
     pub fn auto() -> Self {
-        "atlas".parse().unwrap_or_else(|error| Self { why_not_gpu: Some(error), ..Cpu.into() })
+        let (mut passed_over, chosen) = (Vec::new(), "atlas".parse::<Self>());
+        let chosen = chosen.map_err(|error| passed_over.push(("atlas", error)));
+        #[cfg(feature = "wgpu-30")]
+        let chosen = chosen.or_else(|()| {
+            let on_hardware = Wgpu::open().and_then(Wgpu::require_hardware);
+            on_hardware.map(Self::from).map_err(|error| passed_over.push(("wgpu", error)))
+        });
+        Self { passed_over, ..chosen.unwrap_or(Cpu.into()) }
     }
 
-    /// Why [`auto`](Self::auto) passed over the GPU, if it did.
-    pub fn why_not_gpu(&self) -> Option<&Error> {
-        self.why_not_gpu.as_ref()
+    /// The backends that [`auto`](Self::auto) would have preferred, each with the reason why it could not be had.
+    pub fn passed_over(&self) -> &[(&'static str, Error)] {
+        &self.passed_over
+    }
+
+    /// The backend, if it is on wgpu. A host's shaders need its device and its WGSL.
+    #[cfg(feature = "wgpu-30")]
+    pub fn as_wgpu(&self) -> Option<&Wgpu> {
+        if let Choice::Wgpu(wgpu) = &self.choice { Some(wgpu) } else { None }
     }
 }
 
 impl From<Cpu> for AnyBackend {
     fn from(cpu: Cpu) -> Self {
-        Self { choice: Choice::Cpu(cpu), why_not_gpu: None }
+        Self { choice: Choice::Cpu(cpu), passed_over: Vec::new() }
     }
 }
 
 impl From<Cuda> for AnyBackend {
     fn from(cuda: Cuda) -> Self {
-        Self { choice: Choice::Cuda(cuda), why_not_gpu: None }
+        Self { choice: Choice::Cuda(cuda), passed_over: Vec::new() }
+    }
+}
+
+#[cfg(feature = "wgpu-30")]
+impl From<Wgpu> for AnyBackend {
+    fn from(wgpu: Wgpu) -> Self {
+        Self { choice: Choice::Wgpu(wgpu), passed_over: Vec::new() }
     }
 }
 
@@ -71,9 +97,15 @@ impl FromStr for AnyBackend {
             "auto" => Ok(Self::auto()),
             "sparse" => Cuda::sparse(&stream()?).map(Self::from),
             "atlas" => Cuda::atlas(&stream()?).map(Self::from),
+            #[cfg(feature = "wgpu-30")]
+            "wgpu" => Wgpu::open().map(Self::from),
+            #[cfg(not(feature = "wgpu-30"))]
+            "wgpu" => {
+                Err(Error::Unsupported("the wgpu backend needs miptail's feature `wgpu-30`".into()))
+            }
             "cpu" => Ok(Cpu.into()),
             _ => Err(Error::Invalid(format!(
-                "there is no backend \"{}\": use auto, sparse, atlas or cpu",
+                "there is no backend \"{}\": use auto, sparse, atlas, wgpu or cpu",
                 Printable(name)
             ))),
         }
@@ -89,16 +121,21 @@ impl Connect for AnyBackend {
         match &self.choice {
             Choice::Cpu(cpu) => cpu.capabilities(hints),
             Choice::Cuda(cuda) => cuda.capabilities(hints),
+            #[cfg(feature = "wgpu-30")]
+            Choice::Wgpu(wgpu) => wgpu.capabilities(hints),
         }
     }
 
     fn connect(self, setup: Setup) -> Result<Connection<AnyFront>> {
         fn wrapped<F>(own: Connection<F>, wrap: fn(Box<F>) -> AnyFront) -> Connection<AnyFront> {
-            Connection { front: wrap(own.front.into()), store: own.store, staging: own.staging }
+            let Connection { front, store, staging, on_wait } = own;
+            Connection { front: wrap(front.into()), store, staging, on_wait }
         }
         Ok(match self.choice {
             Choice::Cpu(cpu) => wrapped(cpu.connect(setup)?, AnyFront::Cpu),
             Choice::Cuda(cuda) => wrapped(cuda.connect(setup)?, AnyFront::Cuda),
+            #[cfg(feature = "wgpu-30")]
+            Choice::Wgpu(wgpu) => wrapped(wgpu.connect(setup)?, AnyFront::Wgpu),
         })
     }
 }
@@ -106,20 +143,26 @@ impl Connect for AnyBackend {
 pub(crate) enum AnyFront {
     Cpu(Box<CpuFront>),
     Cuda(Box<CudaFront>),
+    #[cfg(feature = "wgpu-30")]
+    Wgpu(Box<WgpuFront>),
 }
 
 impl AnyFront {
     pub fn on_cuda(&mut self) -> Option<&mut CudaFront> {
-        match self {
-            Self::Cuda(front) => Some(front),
-            Self::Cpu(_) => None,
-        }
+        if let Self::Cuda(front) = self { Some(front) } else { None }
+    }
+
+    #[cfg(feature = "wgpu-30")]
+    pub fn on_wgpu(&mut self) -> Option<&mut WgpuFront> {
+        if let Self::Wgpu(front) = self { Some(front) } else { None }
     }
 
     fn inner(&self) -> &dyn Front {
         match self {
             Self::Cpu(front) => &**front,
             Self::Cuda(front) => &**front,
+            #[cfg(feature = "wgpu-30")]
+            Self::Wgpu(front) => &**front,
         }
     }
 
@@ -127,6 +170,8 @@ impl AnyFront {
         match self {
             Self::Cpu(front) => &mut **front,
             Self::Cuda(front) => &mut **front,
+            #[cfg(feature = "wgpu-30")]
+            Self::Wgpu(front) => &mut **front,
         }
     }
 }

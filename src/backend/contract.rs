@@ -53,13 +53,13 @@ use std::sync::Arc;
 use super::table::{TableSize, Update};
 use crate::codec::batch::Batch;
 use crate::texture::{
-    Extent, Feedback, FrameIndex, Hints, Layout, Lookup, PageClass, Piece, Raster, Region, Run,
-    Sample, Sampler, Slab, Tail, TextureDesc, TextureId, Tile,
+    Extent, Feedback, FewSlabs, FrameIndex, Hints, Layout, Lookup, PageClass, Piece, Raster,
+    Region, Run, Sample, Sampler, Slab, Tail, TextureDesc, TextureId, Tile,
 };
 use crate::{Error, Result};
 
-/// What a [`Streamer`](crate::Streamer) runs on: [`Cuda`](crate::Cuda), [`Cpu`](crate::Cpu), or
-/// [`AnyBackend`](crate::AnyBackend) for either. Other crates cannot implement it.
+/// What a [`Streamer`](crate::Streamer) runs on: [`Cuda`](crate::Cuda), [`Cpu`](crate::Cpu), `Wgpu`, or
+/// [`AnyBackend`](crate::AnyBackend) for any of them. Other crates cannot implement it.
 #[expect(private_bounds, reason = "the private supertrait is the seal")]
 pub trait Backend: Connect {}
 
@@ -96,6 +96,7 @@ pub(crate) struct Costs {
     pub per_record: u64,
     /// The most blocks that it takes from the driver at once. It is a power of two.
     pub slab_blocks: u32,
+    pub few_slabs: Option<FewSlabs>,
 }
 
 impl Costs {
@@ -121,7 +122,12 @@ pub(crate) struct Connection<F> {
     pub store: Box<dyn Store>,
     /// At least two buffers of `STAGING_BYTES` each, of the kind of memory that the store reads fastest.
     pub staging: Vec<Box<dyn DerefMut<Target = [u8]> + Send + Sync>>,
+    pub on_wait: Option<WaitHook>,
 }
+
+/// Called on a host's thread with `true` before it waits for the engine, and with `false` after. It is for a
+/// store whose work can only go on at such times and when a frame begins.
+pub(crate) type WaitHook = Box<dyn Fn(bool) + Send + Sync>;
 
 /// How a backend would hold one texture.
 #[derive(Clone, Copy, Debug)]
@@ -206,7 +212,7 @@ pub(crate) struct Fence(pub u64);
 /// How far a store has got.
 #[derive(Default)]
 pub(crate) struct Polled {
-    /// Every fill before this fence has ended.
+    /// Every fill before this fence has ended, or will have before the work of any frame that begins now.
     pub filled: Fence,
     /// Every launch of this frame, and of those before it, has ended.
     pub frames_done: FrameIndex,
@@ -250,7 +256,7 @@ pub(crate) trait Store: Send {
     /// Takes pages out of an array. They may be given to other tiles as soon as this returns.
     fn unmap(&mut self, array: &Arc<dyn Array>, runs: &[Run]) -> Result<()>;
 
-    /// Waits for all work so far, and lets go of the arrays and staging buffers that it used.
+    /// Makes it safe to destroy arrays and release slabs, by waiting for all work so far if need be.
     fn flush(&mut self) -> Result<()>;
 
     /// Gives a slab's memory back to the driver. It may be one whose commit failed.

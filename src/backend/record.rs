@@ -1,7 +1,7 @@
 //! The device record: what a shader needs to know about one texture, as 32-bit words.
 //!
 //! This file is the one definition of its layout. `miptail.cuh` repeats the numbers, and a test holds
-//! it to them.
+//! it to them. The WGSL module is given them.
 //!
 //! | unit | words |
 //! |---|---|
@@ -89,10 +89,57 @@ pub(super) fn encode(record: &Record, BackendWords { handle, own }: BackendWords
     ]
 }
 
+/// The numbers that shaders need, by the names that they have there.
+#[cfg(any(test, feature = "wgpu-30"))]
+pub(super) fn constants() -> impl Iterator<Item = (String, u32)> {
+    use crate::texture::{Address, Filter, Slot, Tile, Why};
+    let fields = [
+        ("TILE_SHIFT", TILE_SHIFT),
+        ("TAIL_LEVEL", TAIL_LEVEL),
+        ("FILTER", FILTER),
+        ("ANISOTROPY", ANISOTROPY),
+        ("ADDRESS", ADDRESS),
+        ("CHANNELS", CHANNELS),
+        ("SHAPE", SHAPE),
+        ("TAIL_PER_LAYER", TAIL_PER_LAYER),
+        ("ROW_STRIDE", ROW_STRIDE),
+        ("LAST_LEVEL", LAST_LEVEL),
+    ];
+    let values = [
+        ("RECORD_VERSION", VERSION),
+        ("RECORD_UNITS", UNITS),
+        ("SLOT_BITS", Slot::COUNT.ilog2()),
+        ("TAIL", Tile::TAIL),
+        ("PATCHED_TAIL", Tile::PATCHED_TAIL),
+        ("FLAT", Shape::Flat as u32),
+        ("LAYERED", Shape::Layered as u32),
+        ("VOLUME", Shape::Volume as u32),
+        ("UDIM_SET", UDIM_SET),
+        ("POINT", Filter::Point as u32),
+        ("BILINEAR", Filter::Bilinear as u32),
+        ("TRILINEAR", Filter::Trilinear as u32),
+        ("WRAP", Address::Wrap as u32),
+        ("CLAMP", Address::Clamp as u32),
+        ("MIRROR", Address::Mirror as u32),
+        ("BORDER", Address::Border as u32),
+        ("GREY", Channels::Grey as u32),
+        ("GREY_ALPHA", Channels::GreyAlpha as u32),
+        ("RGB", Channels::Rg as u32),
+        ("RGBA", Channels::Rgba as u32),
+        ("ASKED", Why::Asked as u32),
+        ("PARENT", Why::Parent as u32),
+        ("ANCESTOR", Why::Ancestor as u32),
+        ("USED", Why::Used as u32),
+    ];
+    let parts = |(name, field): (&str, Field)| {
+        [(format!("{name}_AT"), field.at), (format!("{name}_BITS"), field.bits)]
+    };
+    fields.into_iter().flat_map(parts).chain(values.map(|(name, value)| (name.into(), value)))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::texture::{Address, Filter, Slot, Tile, Why};
 
     /// The value that the header gives a constant, in the form `NAME = 12`.
     fn in_header(name: &str) -> u32 {
@@ -102,48 +149,8 @@ mod tests {
 
     #[test]
     fn the_cuda_header_has_the_same_layout() {
-        for (name, field) in [
-            ("TILE_SHIFT", TILE_SHIFT),
-            ("TAIL_LEVEL", TAIL_LEVEL),
-            ("FILTER", FILTER),
-            ("ANISOTROPY", ANISOTROPY),
-            ("ADDRESS", ADDRESS),
-            ("CHANNELS", CHANNELS),
-            ("SHAPE", SHAPE),
-            ("TAIL_PER_LAYER", TAIL_PER_LAYER),
-            ("ROW_STRIDE", ROW_STRIDE),
-            ("LAST_LEVEL", LAST_LEVEL),
-        ] {
-            let found = ["AT", "BITS"].map(|part| in_header(&format!("{name}_{part}")));
-            assert_eq!(found, [field.at, field.bits], "{name}");
-        }
-        for (name, value) in [
-            ("RECORD_VERSION", VERSION),
-            ("RECORD_UNITS", UNITS),
-            ("SLOT_BITS", Slot::COUNT.ilog2()),
-            ("TAIL", Tile::TAIL),
-            ("PATCHED_TAIL", Tile::PATCHED_TAIL),
-            ("FLAT", Shape::Flat as u32),
-            ("LAYERED", Shape::Layered as u32),
-            ("VOLUME", Shape::Volume as u32),
-            ("UDIM_SET", UDIM_SET),
-            ("POINT", Filter::Point as u32),
-            ("BILINEAR", Filter::Bilinear as u32),
-            ("TRILINEAR", Filter::Trilinear as u32),
-            ("WRAP", Address::Wrap as u32),
-            ("CLAMP", Address::Clamp as u32),
-            ("MIRROR", Address::Mirror as u32),
-            ("BORDER", Address::Border as u32),
-            ("GREY", Channels::Grey as u32),
-            ("GREY_ALPHA", Channels::GreyAlpha as u32),
-            ("RGB", Channels::Rg as u32),
-            ("RGBA", Channels::Rgba as u32),
-            ("ASKED", Why::Asked as u32),
-            ("PARENT", Why::Parent as u32),
-            ("ANCESTOR", Why::Ancestor as u32),
-            ("USED", Why::Used as u32),
-        ] {
-            assert_eq!(in_header(name), value, "{name}");
+        for (name, value) in constants() {
+            assert_eq!(in_header(&name), value, "{name}");
         }
         assert_eq!(in_header("TEXTURES_BYTES") as usize, size_of::<crate::cuda::Textures>());
     }

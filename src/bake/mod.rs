@@ -97,7 +97,7 @@ impl<'a> BakeOptions<'a> {
         Self { threads: Some(threads.min(1024)), ..self }
     }
 
-    /// Writes level 0 alone, and compresses it for speed rather than for size.
+    /// Writes level 0 alone, and for speed: it compresses less, and does not wait for the disk.
     pub fn single_level(self) -> Self {
         Self { is_single_level: true, ..self }
     }
@@ -134,6 +134,7 @@ pub fn bake(
     }
 
     let mut writer = Writer::create(path.as_ref())?;
+    writer.is_synced = !options.is_single_level;
     let (extents, layers) = (plan.extents(), plan.desc.extent.depth);
     let total = extents.iter().map(|extent| extent.in_tiles(TILE).texels()).sum::<u64>()
         * u64::from(layers)

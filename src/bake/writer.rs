@@ -60,6 +60,8 @@ pub(super) struct Writer {
     path: PathBuf,
     file: BufWriter<NamedTempFile>,
     position: u64,
+    /// Whether the file is on the disk before it takes its name.
+    pub is_synced: bool,
 }
 
 fn put(bytes: &mut Vec<u8>, value: u64, size: usize) {
@@ -78,8 +80,12 @@ impl Writer {
             .prefix(".miptail-")
             .make_in(folder, |path| std::fs::File::create_new(path))
             .map_err(|error| Error::io(path, error))?;
-        let mut writer =
-            Self { path: path.into(), file: BufWriter::with_capacity(1 << 20, file), position: 0 };
+        let mut writer = Self {
+            path: path.into(),
+            file: BufWriter::with_capacity(1 << 20, file),
+            position: 0,
+            is_synced: true,
+        };
         writer.write(&[0; HEADER_BYTES])?;
         Ok(writer)
     }
@@ -133,12 +139,14 @@ impl Writer {
             pages.into_iter().try_rfold(0, |next, page| self.write_page(word, page, next))?;
         let mut header = if word == 8 { b"II+\0\x08\0\0\0".to_vec() } else { b"II*\0".to_vec() };
         put(&mut header, next, word);
-        let Self { path, file, .. } = self;
+        let Self { path, file, is_synced, .. } = self;
         let commit = || -> io::Result<()> {
             let mut file = file.into_inner()?;
             file.rewind()?;
             file.write_all(&header)?;
-            file.as_file().sync_all()?;
+            if is_synced {
+                file.as_file().sync_all()?;
+            }
             match if yields { file.persist_noclobber(&path) } else { file.persist(&path) } {
                 Err(failure) if !(yields && path.exists()) => Err(failure.error),
                 _ => Ok(()),

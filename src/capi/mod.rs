@@ -67,7 +67,7 @@ fn guard(call: impl FnOnce() -> Result<()>) -> miptail_status {
         Error::Unsupported(_) => MIPTAIL_UNSUPPORTED,
         Error::NoGpu(_) => MIPTAIL_NO_GPU,
         Error::Io { .. } | Error::File { .. } => MIPTAIL_FILE,
-        Error::Driver { .. } => MIPTAIL_DRIVER,
+        Error::Driver { .. } | Error::Graphics { .. } => MIPTAIL_DRIVER,
         Error::Budget { .. } => MIPTAIL_BUDGET,
         Error::UnknownTexture(_) => MIPTAIL_UNKNOWN_TEXTURE,
         Error::Load { .. } => MIPTAIL_LOAD,

@@ -11,7 +11,7 @@ use crossbeam_channel::Sender;
 use parking_lot::{Condvar, Mutex};
 
 use super::State;
-use crate::backend::Table;
+use crate::backend::{Table, WaitHook};
 use crate::texture::FrameIndex;
 use crate::{Error, Result};
 
@@ -30,6 +30,7 @@ pub(crate) struct Shared {
     /// The streamer has been dropped, and only tickets and pins are left.
     pub is_dropped: AtomicBool,
     wake: Sender<()>,
+    on_wait: Option<WaitHook>,
     started: Instant,
 }
 
@@ -49,7 +50,7 @@ pub(crate) struct HostWaker {
 
 impl Shared {
     /// A message on `wake` wakes the engine.
-    pub fn new(state: State, wake: Sender<()>) -> Self {
+    pub fn new(state: State, wake: Sender<()>, on_wait: Option<WaitHook>) -> Self {
         Self {
             table: Table::new(state.shares.table).into(),
             state: state.into(),
@@ -61,6 +62,7 @@ impl Shared {
             failure: OnceLock::new(),
             is_dropped: false.into(),
             wake,
+            on_wait,
             started: Instant::now(),
         }
     }
@@ -102,6 +104,17 @@ impl Shared {
 
     /// Waits until `outcome` gives one. Returns `None` if the time runs out first.
     pub fn wait_for<T>(
+        &self,
+        limit: Duration,
+        outcome: impl FnMut(&mut State) -> Option<T>,
+    ) -> Result<Option<T>> {
+        self.on_wait.iter().for_each(|hook| hook(true));
+        let result = self.sleep_until(limit, outcome);
+        self.on_wait.iter().for_each(|hook| hook(false));
+        result
+    }
+
+    fn sleep_until<T>(
         &self,
         limit: Duration,
         mut outcome: impl FnMut(&mut State) -> Option<T>,

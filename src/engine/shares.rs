@@ -53,7 +53,8 @@ impl Shares {
         let scratch = if decodes { share } else { 0 };
         // The floor has room for the largest array that there can be.
         let reserved = table_bytes + scratch + array_bytes.min((budget / 8).max(640 << 10));
-        match budget.saturating_sub(reserved) / BLOCK_BYTES {
+        let blocks = (budget.saturating_sub(reserved) / BLOCK_BYTES) as u32;
+        match u64::from(costs.few_slabs.map_or(blocks, |few| few.divide(blocks).1)) {
             0 => Err(Error::Budget {
                 what: "one block of pages with its tables".into(),
                 needed: reserved + BLOCK_BYTES,

@@ -60,7 +60,8 @@ use views::Views;
 use wants::Wants;
 
 use crate::texture::{
-    FrameIndex, Layout, MemoryPolicy, Page, PageClass, Policy, Run, Slab, Slot, Slots, Tile,
+    FewSlabs, FrameIndex, Layout, MemoryPolicy, Page, PageClass, Policy, Run, Slab, Slot, Slots,
+    Tile,
 };
 
 /// What the owner must do, in this order.
@@ -173,7 +174,7 @@ pub(crate) struct Residency {
 
 impl Residency {
     /// A slab has at most `slab_blocks` blocks. There is no room until [`resize`](Self::resize).
-    pub fn new(slab_blocks: u32, memory: MemoryPolicy) -> Self {
+    pub fn new(slab_blocks: u32, few_slabs: Option<FewSlabs>, memory: MemoryPolicy) -> Self {
         Self {
             memory,
             is_offline: false,
@@ -186,7 +187,7 @@ impl Residency {
             standing: Standing::default(),
             loads: events::Loads::default(),
             mapped: events::Mapped::default(),
-            pool: Pool::new(slab_blocks, memory.allocation),
+            pool: Pool::new(slab_blocks, few_slabs, memory.allocation),
             arrays: Arrays::default(),
             recency: Recency::default(),
             evicted: History::default(),

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::{Change, Description, Grain, Load, LoadId, Residency, TailCost};
 use crate::Error;
 use crate::texture::{
-    BLOCK_PAGES, Extent, Feedback, Format, FrameIndex, Hints, Layout, MemoryPolicy, Page,
+    BLOCK_PAGES, Extent, Feedback, FewSlabs, Format, FrameIndex, Hints, Layout, MemoryPolicy, Page,
     PageClass, Policy, Region, Report, Run, Slab, Slot, Tail, TextureDesc, Tile, Why,
 };
 
@@ -37,6 +37,7 @@ pub(crate) struct Model {
     /// How many more slabs the device has memory for.
     pub slabs_left: u32,
     slab_blocks: u32,
+    few_slabs: Option<FewSlabs>,
     slabs: HashMap<usize, Slab>,
     classes: HashMap<Slot, PageClass>,
     tenants: HashMap<Page, Tile>,
@@ -50,7 +51,16 @@ pub(crate) struct Model {
 
 impl Model {
     pub fn new(blocks: u32, slab_blocks: u32, hints: Hints) -> Self {
-        let mut core = Residency::new(slab_blocks, MemoryPolicy::new(hints));
+        Self::with_slabs(blocks, slab_blocks, None, hints)
+    }
+
+    pub fn with_slabs(
+        blocks: u32,
+        slab_blocks: u32,
+        few_slabs: Option<FewSlabs>,
+        hints: Hints,
+    ) -> Self {
+        let mut core = Residency::new(slab_blocks, few_slabs, MemoryPolicy::new(hints));
         core.resize(blocks, 1000);
         let mut model = Self {
             core,
@@ -59,6 +69,7 @@ impl Model {
             cancelled: Vec::new(),
             slabs_left: u32::MAX,
             slab_blocks,
+            few_slabs,
             slabs: HashMap::new(),
             classes: HashMap::new(),
             tenants: HashMap::new(),
@@ -99,6 +110,9 @@ impl Model {
         let slabs = self.core.take_slabs();
         for &slab in &slabs {
             assert_eq!(self.slabs.insert(slab.index, slab), None);
+            assert!(self.few_slabs.is_none_or(
+                |few| slab.index < few.count as usize && slab.blocks <= few.most_blocks
+            ));
         }
         assert_eq!(
             self.slabs.values().map(|slab| slab.blocks).sum::<u32>(),

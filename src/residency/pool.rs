@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use crate::texture::{Allocation, BLOCK_PAGES, Page, PageClass, Run, Slab, Tile};
+use crate::texture::{Allocation, BLOCK_PAGES, FewSlabs, Page, PageClass, Run, Slab, Tile};
 
 const NO_TENANT: Tile = Tile(0);
 
@@ -43,8 +43,9 @@ struct Class {
 
 impl Class {
     /// How many more blocks it needs to keep its promises, once retiring pages are free.
-    fn blocks_lacking(&self) -> u32 {
-        self.promised.saturating_sub(self.free + self.retiring).div_ceil(BLOCK_PAGES)
+    fn blocks_lacking(&self, granule: u32) -> u32 {
+        self.promised.saturating_sub(self.free + self.retiring).div_ceil(granule * BLOCK_PAGES)
+            * granule
     }
 
     fn surplus(&self) -> u32 {
@@ -55,6 +56,9 @@ impl Class {
 pub(super) struct Pool {
     /// A slab has at most 2ⁿ blocks.
     slab_bits: u32,
+    few_slabs: Option<FewSlabs>,
+    /// Blocks are committed in multiples of this. With few slabs, it is the size of each.
+    granule: u32,
     allocation: Allocation,
     slabs: Vec<SlabState>,
     absent: Vec<usize>,
@@ -85,9 +89,11 @@ fn mask(page: Page, len: u32) -> u32 {
 
 impl Pool {
     /// `slab_blocks` is a power of two.
-    pub fn new(slab_blocks: u32, allocation: Allocation) -> Self {
+    pub fn new(slab_blocks: u32, few_slabs: Option<FewSlabs>, allocation: Allocation) -> Self {
         Self {
             slab_bits: slab_blocks.ilog2(),
+            few_slabs,
+            granule: 1,
             allocation,
             slabs: Vec::new(),
             absent: Vec::new(),
@@ -113,9 +119,23 @@ impl Pool {
         self.limit
     }
 
-    /// If this is below the number of live blocks, the caller must drain the difference.
+    /// The caller must drain any live blocks past this, and any slabs past [`most_small`](Self::most_small).
     pub fn set_limit(&mut self, blocks: u32) {
-        self.limit = blocks;
+        (self.granule, self.limit) = self.few_slabs.map_or((1, blocks), |few| few.divide(blocks));
+    }
+
+    /// Makes the live blocks the limit.
+    pub fn stop_growing(&mut self) {
+        self.limit = self.committed - self.draining;
+    }
+
+    /// How many slabs may stay that are not of the full size.
+    pub fn most_small(&self) -> usize {
+        if self.few_slabs.is_some() { 0 } else { Slab::MAX_SMALL }
+    }
+
+    pub fn is_draining(&self) -> bool {
+        self.draining > 0
     }
 
     /// In pages.
@@ -150,7 +170,7 @@ impl Pool {
     }
 
     fn blocks_lacking(&self) -> u32 {
-        self.classes.iter().map(Class::blocks_lacking).sum()
+        self.classes.iter().map(|class| class.blocks_lacking(self.granule)).sum()
     }
 
     /// Whether every promised page can be had once the frames in flight have ended.
@@ -166,8 +186,16 @@ impl Pool {
 
     /// The blocks that one class can commit now, without taking those that others have been promised.
     fn blocks_open_to(&self, class: PageClass) -> u32 {
-        let others = self.blocks_lacking() - self.classes[usize::from(class.0)].blocks_lacking();
-        self.limit.saturating_sub(self.committed).min(self.blocks_to_come().saturating_sub(others))
+        let others =
+            self.blocks_lacking() - self.classes[usize::from(class.0)].blocks_lacking(self.granule);
+        let open = self
+            .limit
+            .saturating_sub(self.committed)
+            .min(self.blocks_to_come().saturating_sub(others));
+        // Slabs of an earlier size may still be draining, and hold their bindings meanwhile.
+        let existing = (self.slabs.len() - self.absent.len()) as u32;
+        self.few_slabs
+            .map_or(open, |few| (open / self.granule).min(few.count - existing) * self.granule)
     }
 
     /// The pages of a class that can be had now.
@@ -176,7 +204,7 @@ impl Pool {
     }
 
     pub fn is_full_size(&self, slab: Slab) -> bool {
-        slab.blocks == 1 << self.slab_bits
+        slab.blocks == self.few_slabs.map_or(1 << self.slab_bits, |_| self.granule)
     }
 
     /// The slabs that are not draining, with how many of their pages are taken.
@@ -299,6 +327,7 @@ impl Pool {
         // Several classes need smaller slabs, so that each can have some.
         let share = if self.classes.len() == 1 { self.limit / 8 } else { self.limit.div_ceil(32) };
         let blocks = share.clamp(1, 1 << self.slab_bits).min(self.blocks_open_to(class));
+        let blocks = self.few_slabs.map_or(blocks, |_| self.granule);
         let index = self.absent.pop().unwrap_or_else(|| {
             self.slabs.push(SlabState::default());
             self.blocks.resize(self.slabs.len() << self.slab_bits, Block::default());

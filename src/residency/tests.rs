@@ -167,7 +167,13 @@ impl Host {
         // Memory cannot be taken up front for pages that have classes.
         let (classes, own) =
             if seed % 3 == 2 { (3, hints() - Hints::POOLED_ALLOCATION) } else { (1, hints()) };
-        let world = World::of(Model::new(3, 4, own), (0..5).map(|_| hints()).collect(), classes);
+        let few_slabs = (seed % 6 > 3 && !own.contains(Hints::POOLED_ALLOCATION))
+            .then_some(crate::texture::FewSlabs { count: 6, most_blocks: 3 });
+        let world = World::of(
+            Model::with_slabs(3, 4, few_slabs, own),
+            (0..5).map(|_| hints()).collect(),
+            classes,
+        );
         Self { world, rng, pins: Vec::new(), tickets: Vec::new() }
     }
 

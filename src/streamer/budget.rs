@@ -16,7 +16,8 @@ impl<B: Backend> Streamer<B> {
     /// Changes the device budget. It is refused if the pinned tiles would not fit.
     ///
     /// If memory must be given back, this waits for the frames in flight, until every pinned tile
-    /// is resident, and up to 2 s for the tails that had to move.
+    /// is resident, and up to 2 s for the tails that had to move. On `wgpu`, whose slabs are each a
+    /// fixed share of the budget, any change that alters their size does that, and every tile loads again.
     pub fn set_device_budget(&mut self, bytes: u64) -> Result<()> {
         self.yielding_scratch(|own| {
             own.share_out(Shares::new(own.capabilities.costs, bytes, own.needs)?)
@@ -81,7 +82,7 @@ impl<B: Backend> Streamer<B> {
 
     fn share_out(&mut self, shares: Shares) -> Result<()> {
         self.end_frame()?;
-        let (must_release, mut moved_tails) = self.shared.edit(|state| {
+        let (mut has_moved, mut moved_tails) = self.shared.edit(|state| {
             let pages = [state.residency.pinned_pages(), shares.blocks * BLOCK_PAGES];
             let [needed, available] = pages.map(|pages| u64::from(pages) * PAGE_BYTES as u64);
             if needed > available {
@@ -92,7 +93,10 @@ impl<B: Backend> Streamer<B> {
             state.shares.scratch = state.shares.scratch.min(shares.scratch);
             let moved_tails =
                 state.residency.resize(blocks, shares.array_room.min(state.shares.array_room));
-            Ok((!state.residency.is_within_limits(), moved_tails))
+            Ok((
+                !state.residency.is_within_limits() || state.residency.is_moving_tiles(),
+                moved_tails,
+            ))
         })?;
         let fits = |state: &mut State| {
             (state.residency.is_within_limits() && state.scratch_bytes <= shares.scratch)
@@ -102,13 +106,15 @@ impl<B: Backend> Streamer<B> {
         // Only now can the tables and arrays have what the pages gave up.
         self.shared.edit(|state| {
             state.shares = shares;
-            state.residency.resize(shares.blocks, shares.array_room);
+            // A backend that has few slabs must replace them to grow.
+            moved_tails.extend(state.residency.resize(shares.blocks, shares.array_room));
+            has_moved |= state.residency.is_moving_tiles();
             state.note_peak();
             self.shared.table.lock().resize(shares.table);
             Ok(())
         })?;
         released.ok_or(Error::TimedOut("frames to end, so that memory could be given back"))?;
-        if must_release {
+        if has_moved {
             let has_tails = |state: &mut State| {
                 while moved_tails.pop_if(|tail| !state.residency.is_coming(*tail)).is_some() {}
                 moved_tails.is_empty().then_some(())

@@ -6,14 +6,14 @@ use super::{FrameReport, Streamer};
 use crate::backend::{AnyBackend, AnyFront, Backend, Cpu, Cuda, Front, Update};
 use crate::cuda::{HostStream, Textures};
 use crate::engine::{LastFeedback, Shared};
-use crate::texture::{Lookup, Sample, TextureId, Viewport};
+use crate::texture::{Lookup, Raster, Sample, TextureId, Viewport};
 use crate::{Error, Result};
 
 /// One frame. All of its samples see the same tiles, whatever lands meanwhile.
 ///
 /// Dropping it finishes it.
 pub struct Frame<'a, B: Backend> {
-    front: &'a mut B::Front,
+    pub(super) front: &'a mut B::Front,
     shared: &'a Shared,
     number: u64,
 }
@@ -41,11 +41,14 @@ pub enum AnyFrame<'a> {
     Cpu(Frame<'a, Cpu>),
     /// It is sampled by kernels.
     Cuda(Frame<'a, Cuda>),
+    /// It is sampled by shaders.
+    #[cfg(feature = "wgpu-30")]
+    Wgpu(Frame<'a, crate::Wgpu>),
 }
 
 impl<B: Backend> Streamer<B> {
     /// Begins a frame, and returns its number.
-    fn start_frame(
+    pub(super) fn start_frame(
         &mut self,
         begin: impl FnOnce(&mut B::Front, Update) -> Result<()>,
     ) -> Result<u64> {
@@ -59,7 +62,7 @@ impl<B: Backend> Streamer<B> {
         Ok(number)
     }
 
-    fn frame(&mut self, number: u64) -> Frame<'_, B> {
+    pub(super) fn frame(&mut self, number: u64) -> Frame<'_, B> {
         Frame { front: &mut self.front, shared: &self.shared, number }
     }
 
@@ -110,15 +113,19 @@ impl<B: Backend> Streamer<B> {
     /// # miptail::Result::<()>::Ok(())
     /// ```
     pub fn draw(&mut self, id: TextureId, view: &Viewport, pixels: &mut [[u8; 4]]) -> Result<bool> {
-        let raster = match self.mosaic(id) {
-            Some((desc, grid)) => self
-                .check_alpha(id, desc.alpha)
-                .and_then(|()| view.raster(&desc, Some(grid), pixels.len())),
-            None => view.raster(&self.desc(id)?, None, pixels.len()),
-        }?;
+        let raster = self.raster(id, view, pixels.len())?;
         self.own_frame(
             |front| if pixels.is_empty() { Ok(true) } else { front.draw(id, &raster, pixels) },
         )
+    }
+
+    pub(super) fn raster(&self, id: TextureId, view: &Viewport, pixels: usize) -> Result<Raster> {
+        match self.mosaic(id) {
+            Some((desc, grid)) => self
+                .check_alpha(id, desc.alpha)
+                .and_then(|()| view.raster(&desc, Some(grid), pixels)),
+            None => view.raster(&self.desc(id)?, None, pixels),
+        }
     }
 }
 
@@ -147,7 +154,7 @@ impl Streamer<Cpu> {
 }
 
 impl Streamer<AnyBackend> {
-    /// Begins a frame. On a GPU, it is on the stream that the backend was made with.
+    /// Begins a frame. On CUDA, it is on the stream that the backend was made with.
     pub fn begin_frame(&mut self) -> Result<AnyFrame<'_>> {
         self.front.check_begin()?;
         let number = self.start_frame(Front::begin)?;
@@ -156,7 +163,8 @@ impl Streamer<AnyBackend> {
 
     /// Begins a frame on a CUDA stream. It fails if the backend is not on CUDA.
     pub fn begin_frame_on(&mut self, stream: impl Into<HostStream>) -> Result<Frame<'_, Cuda>> {
-        let no_streams = || Error::Unsupported("the cpu backend has no streams".into());
+        let name = self.backend_name();
+        let no_streams = || Error::Unsupported(format!("the {name} backend has no streams"));
         let stream = self.front.on_cuda().ok_or_else(no_streams)?.stream(stream.into())?;
         let begin = |front: &mut AnyFront, update| {
             front.on_cuda().ok_or_else(no_streams)?.begin_on(stream, update)
@@ -174,6 +182,8 @@ impl Streamer<AnyBackend> {
         match &mut self.front {
             AnyFront::Cpu(front) => AnyFrame::Cpu(Frame { front, shared, number }),
             AnyFront::Cuda(front) => AnyFrame::Cuda(Frame { front, shared, number }),
+            #[cfg(feature = "wgpu-30")]
+            AnyFront::Wgpu(front) => AnyFrame::Wgpu(Frame { front, shared, number }),
         }
     }
 }
@@ -208,7 +218,7 @@ impl Streamer<AnyBackend> {
 }
 
 impl<B: Backend> Frame<'_, B> {
-    /// Says that every launch of the frame has been queued. It does not wait for them.
+    /// Says that every launch or pass of the frame has been queued or submitted. It does not wait for them.
     pub fn finish(self) -> Result<FrameReport> {
         end_frame(self.front, self.shared)?;
         let LastFeedback { frame, misses, over_budget } = *self.shared.last_feedback.lock();
@@ -222,6 +232,8 @@ impl AnyFrame<'_> {
         match self {
             Self::Cpu(frame) => frame.finish(),
             Self::Cuda(frame) => frame.finish(),
+            #[cfg(feature = "wgpu-30")]
+            Self::Wgpu(frame) => frame.finish(),
         }
     }
 }

@@ -13,6 +13,8 @@ mod summary;
 mod tests;
 mod textures;
 mod ticket;
+#[cfg(feature = "wgpu-30")]
+mod wgpu;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -29,7 +31,7 @@ pub use summary::{Summary, TextureStats};
 pub use ticket::{Ticket, TicketStatus};
 
 use crate::backend::{
-    AnyBackend, Backend, Capabilities, CommitError, Connection, Front, Setup, Store,
+    AnyBackend, Backend, Capabilities, CommitError, Connection, Costs, Front, Setup, Store,
 };
 use crate::engine::{Dispatcher, Engine, HostWaker, Needs, Shared, Shares, State};
 use crate::loader::{StagingPool, Workers};
@@ -82,7 +84,8 @@ impl<B: Backend> Streamer<B> {
         let mut capabilities = backend.capabilities(hints)?;
         capabilities.decodes &= config.gpu_decoding;
         let shares = Shares::new(capabilities.costs, device_budget, Needs::default())?;
-        let mut state = State::new(shares, Residency::new(capabilities.costs.slab_blocks, memory));
+        let Costs { slab_blocks, few_slabs, .. } = capabilities.costs;
+        let mut state = State::new(shares, Residency::new(slab_blocks, few_slabs, memory));
 
         let (waker, wakes) = crossbeam_channel::bounded(1);
         let own_waker = waker.clone();
@@ -94,7 +97,7 @@ impl<B: Backend> Streamer<B> {
             decodes: capabilities.decodes,
             wake: Box::new(wake.clone()),
         };
-        let Connection { front, store, staging } = backend.connect(setup)?;
+        let Connection { front, store, staging, on_wait } = backend.connect(setup)?;
         let mut store = wrap(store, &mut capabilities);
         for slab in state.residency.take_slabs() {
             store
@@ -107,7 +110,7 @@ impl<B: Backend> Streamer<B> {
         let workers =
             Workers::new(limits.workers, limits.open_sources, memory.is_write_combined, wake)?;
         let dispatcher = Dispatcher::new(limits, workers, staging, capabilities.charges_by_row);
-        let shared = Arc::new(Shared::new(state, waker));
+        let shared = Arc::new(Shared::new(state, waker, on_wait));
         let engine = Engine::new(shared.clone(), wakes, dispatcher, store, capabilities);
         let engine =
             std::thread::Builder::new().name("miptail-engine".into()).spawn(|| engine.run())?;
@@ -135,7 +138,7 @@ impl<B: Backend> Streamer<B> {
         })
     }
 
-    /// `"sparse"`, `"atlas"` or `"cpu"`.
+    /// `"sparse"`, `"atlas"`, `"wgpu"` or `"cpu"`.
     pub fn backend_name(&self) -> &'static str {
         self.capabilities.name
     }
@@ -180,7 +183,7 @@ impl<B: Backend> Streamer<B> {
     ///
     /// Once 4096 errors are untaken, only textures that have none among them add to them.
     ///
-    /// An [`Error::Driver`] says that the device ran out of memory short of the budget. The streamer
+    /// An [`Error::Driver`] or [`Error::Graphics`] says that the device ran out of memory short of the budget. The streamer
     /// does with what it has, until the budget is set again.
     pub fn take_errors(&mut self) -> Vec<Error> {
         self.shared.state.lock().errors.take()

@@ -241,6 +241,13 @@ fn poison_is_never_sampled_on_atlas() {
 }
 
 #[test]
+#[cfg(feature = "wgpu-30")]
+fn poison_is_never_sampled_on_wgpu() {
+    let backend = crate::Wgpu::open().unwrap();
+    poison_is_never_sampled(0..4, || backend.clone());
+}
+
+#[test]
 fn an_open_frame_keeps_its_pages_while_the_engine_evicts_them() {
     let mut streamer = chaotic(Cpu::new(), 0);
     let [old, new] = [1, 2].map(|mark| streamer.add(marked(mark), Sampler::point()).unwrap());

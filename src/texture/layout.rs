@@ -48,6 +48,24 @@ impl Slab {
     pub const MAX_SMALL: usize = 32;
 }
 
+/// The limits of a backend whose shaders can reach only a few slabs. These are then all of one size, so that
+/// the memory of any can go to another class.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct FewSlabs {
+    pub count: u32,
+    pub most_blocks: u32,
+}
+
+impl FewSlabs {
+    /// The size of slab, in blocks, that makes the most of a limit, and how many blocks it makes usable.
+    pub fn divide(self, limit: u32) -> (u32, u32) {
+        let sizes = [limit.div_ceil(self.count), limit / self.count]
+            .map(|size| size.clamp(1, self.most_blocks));
+        let [larger, smaller] = sizes.map(|size| (size, (limit / size).min(self.count) * size));
+        if larger.1 > smaller.1 { larger } else { smaller }
+    }
+}
+
 /// Consecutive pages of one block, and what they hold: as many tiles of a row, from `tile` on, or
 /// the pages of the tail `tile`, from its page `part` on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

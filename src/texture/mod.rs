@@ -26,8 +26,8 @@ pub use hints::Hints;
 pub use id::TextureId;
 pub(crate) use id::{Slot, Tile};
 pub(crate) use layout::{
-    BLOCK_BYTES, BLOCK_PAGES, Layout, PAGE_BYTES, Page, PageClass, Piece, Run, STAGING_BYTES, Slab,
-    Tail,
+    BLOCK_BYTES, BLOCK_PAGES, FewSlabs, Layout, PAGE_BYTES, Page, PageClass, Piece, Run,
+    STAGING_BYTES, Slab, Tail,
 };
 pub(crate) use lookup::Detail;
 pub use lookup::{Lookup, Sample};

@@ -60,6 +60,11 @@ impl Viewport {
         Self { background, ..self }
     }
 
+    /// Its width and height, in pixels.
+    pub const fn size(&self) -> [u32; 2] {
+        self.size
+    }
+
     /// `grid` is the columns and rows of a UDIM set, of which `desc` is then the mosaic.
     pub(crate) fn raster(
         &self,
@@ -113,7 +118,7 @@ impl Viewport {
     }
 }
 
-/// A viewport as backends draw it. `kernels/lookups.cu` does the same sums.
+/// A viewport as backends draw it. `lookups.cu` and `lookups.wgsl` do the same sums.
 pub(crate) struct Raster {
     pub width: u32,
     /// The columns and rows of pixels that show the texture.

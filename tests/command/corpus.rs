@@ -79,3 +79,10 @@ fn gives_its_expected_values_on_sparse() {
 fn gives_its_expected_values_on_atlas() {
     check("atlas");
 }
+
+#[test]
+#[cfg(feature = "wgpu-30")]
+#[ignore = "needs MIPTAIL_CORPUS and an adapter"]
+fn gives_its_expected_values_on_wgpu() {
+    check("wgpu");
+}

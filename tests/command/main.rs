@@ -94,6 +94,12 @@ fn lossless_bakes_extract_to_the_same_texels_on_the_gpu() {
 }
 
 #[test]
+#[cfg(feature = "wgpu-30")]
+fn lossless_bakes_extract_to_the_same_texels_on_wgpu() {
+    lossless_round_trips("wgpu");
+}
+
+#[test]
 fn jpeg_bakes_keep_their_colours() {
     let folder = tempfile::tempdir().unwrap();
     let picture = RgbImage::from_fn(500, 300, |x, y| Rgb([(x / 2) as u8, (y / 2) as u8, 200]));

@@ -84,7 +84,7 @@ pub fn baked_files_are_decoded_on_a_gpu_to_the_hosts_texels<B: Rig>() {
             config(512).workers(1),
             &name,
         );
-        assert!(if B::NAME == "cpu" { share == 0.0 } else { share > 0.0 }, "{share} of {name}");
+        assert!(if B::DECODES { share > 0.0 } else { share == 0.0 }, "{share} of {name}");
     }
 }
 
@@ -108,7 +108,7 @@ pub fn layers_and_associated_alpha_are_decoded_on_a_gpu_to_the_hosts_texels<B: R
     let source = open(bytes);
     assert!(source.metadata().notes.iter().any(|note| note.contains("linear light")));
     let share = compare::<B>(source, config(512).workers(1), "three layers");
-    assert!(if B::NAME == "cpu" { share == 0.0 } else { share > 0.0 }, "{share}");
+    assert!(if B::DECODES { share > 0.0 } else { share == 0.0 }, "{share}");
 }
 
 pub fn settings_that_keep_decoding_on_the_host_change_no_texel<B: Rig>() {
@@ -170,10 +170,11 @@ pub fn the_decoders_follow_the_budget_and_give_their_memory_up_to_a_pin<B: Rig>(
     let decoded = streamer.stats().tiles.decoded_on_gpu;
     streamer.invalidate(id, all).unwrap();
     assert!(streamer.read(id, 0, all).unwrap() == expected);
-    assert_eq!(streamer.stats().tiles.decoded_on_gpu > decoded, B::NAME != "cpu");
+    assert_eq!(streamer.stats().tiles.decoded_on_gpu > decoded, B::DECODES);
     // These 960 pages fit in 64 MiB, but not beside the decoders' 4 MiB.
     let large = streamer.add(crate::rig::square(8192, 0), Sampler::point()).unwrap();
-    let _pin = streamer.pin(large, 0, Region::new(0, 0, 8192, 1920)).unwrap();
+    let rows = if B::NAME == "wgpu" { 1536 } else { 1920 }; // Each format takes whole slabs there.
+    let _pin = streamer.pin(large, 0, Region::new(0, 0, 8192, rows)).unwrap();
     assert!(
         streamer.read(id, 0, all).unwrap() == expected && streamer.stats().device_bytes <= 64 << 20
     );

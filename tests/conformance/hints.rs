@@ -293,6 +293,11 @@ pub fn pooled_allocation_takes_all_at_once_and_direct_gives_it_back<B: Rig>() {
     for (hints, expected) in
         [(NONE, [0, 8]), (Hints::POOLED_ALLOCATION, [16, 16]), (Hints::DIRECT_ALLOCATION, [0, 0])]
     {
+        if (B::NAME, hints) == ("wgpu", Hints::POOLED_ALLOCATION) {
+            let refusal = Streamer::new(B::backend(), config(17).hints(hints)).unwrap_err();
+            assert!(refusal.to_string().contains(&hints.to_string()));
+            continue;
+        }
         let mut streamer = hinted::<B>(17, hints);
         let before = streamer.stats().device_bytes >> 20;
         for _ in 0..2 {

@@ -1,4 +1,5 @@
-//! One suite for every backend. Each test runs as `cpu::…`, and on both GPU backends with `--ignored`.
+//! One suite for every backend. Each test runs as `cpu::…`, and on both CUDA backends with `--ignored`.
+//! With the feature `wgpu-30` it runs on wgpu too, which needs an adapter: one in software will do.
 
 mod colour;
 mod compressed;
@@ -13,6 +14,8 @@ mod residency;
 mod rig;
 mod sampling;
 mod sets;
+#[cfg(feature = "wgpu-30")]
+mod shaders;
 
 macro_rules! suite {
     ($($module:ident: [$($test:ident),* $(,)?]),* $(,)?) => {
@@ -24,6 +27,10 @@ macro_rules! suite {
         }
         mod atlas {
             $($(#[test] #[ignore = "needs a GPU"] fn $test() { crate::$module::$test::<crate::rig::Atlas>() })*)*
+        }
+        #[cfg(feature = "wgpu-30")]
+        mod wgpu {
+            $($(#[test] fn $test() { crate::$module::$test::<miptail::Wgpu>() })*)*
         }
     };
 }

@@ -22,6 +22,8 @@ pub type Dense = Box<dyn Fn(&Settings, &[Query]) -> Vec<[f32; 4]>>;
 pub trait Rig {
     type Backend: Backend;
     const NAME: &str;
+    /// Whether it decodes stored tiles on the device.
+    const DECODES: bool = false;
 
     fn backend() -> Self::Backend;
 
@@ -52,6 +54,23 @@ impl Rig for Cpu {
     }
 }
 
+#[cfg(feature = "wgpu-30")]
+impl Rig for miptail::Wgpu {
+    type Backend = Self;
+    const NAME: &str = "wgpu";
+
+    /// All tests share one device, and so the pipelines that are slow to compile.
+    fn backend() -> Self {
+        static SHARED: std::sync::LazyLock<miptail::Wgpu> =
+            std::sync::LazyLock::new(|| crate::shaders::open(miptail::Wgpu::FEATURES));
+        SHARED.clone()
+    }
+
+    fn dense(source: Coded) -> Dense {
+        Cpu::dense(source)
+    }
+}
+
 pub fn stream() -> Arc<CudaStream> {
     miptail::cuda::open(0).unwrap().new_stream().unwrap()
 }
@@ -66,6 +85,7 @@ pub struct Sparse;
 impl Rig for Sparse {
     type Backend = Cuda;
     const NAME: &str = "sparse";
+    const DECODES: bool = true;
 
     fn backend() -> Cuda {
         Cuda::sparse(&stream()).unwrap()
@@ -113,6 +133,7 @@ pub struct Atlas;
 impl Rig for Atlas {
     type Backend = Cuda;
     const NAME: &str = "atlas";
+    const DECODES: bool = true;
 
     fn backend() -> Cuda {
         Cuda::atlas(&stream()).unwrap()

@@ -80,8 +80,15 @@ fn compare<B: Rig>(
             || source.desc.format().block().is_some()
             || source.desc.shape() == miptail::Shape::Volume
             || settings.address.contains(&Address::Mirror));
+    // Lavapipe filters bytes in 8-bit arithmetic, and rounds twice.
+    let is_rougher = is_rougher || B::NAME == "wgpu";
     let limit = if is_exact { 1e-6 } else { f32::from(1 + u8::from(is_rougher)) / 255.0 };
-    let limit = limit + if B::NAME == "cpu" { decoders_differ_by::<B>(&source.desc) } else { 0.0 };
+    let limit = limit
+        + if ["cpu", "wgpu"].contains(&B::NAME) {
+            decoders_differ_by::<B>(&source.desc)
+        } else {
+            0.0
+        };
     for ((sample, expected), query) in samples.iter().zip(expected).zip(queries) {
         assert!(
             distance(sample.color, expected) <= limit,

@@ -72,6 +72,7 @@ impl Connect for Cpu {
                 helpers: Default::default(),
             },
             staging: (0..buffers).map(|_| Box::new(vec![0u8; STAGING_BYTES]) as _).collect(),
+            on_wait: None,
         })
     }
 }

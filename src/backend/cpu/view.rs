@@ -40,6 +40,7 @@ impl View {
         per_cell: size_of::<StampedCell>() as u64,
         per_record: 8 + size_of::<Texture>() as u64,
         slab_blocks: 1,
+        few_slabs: None,
     };
 
     pub(super) fn new() -> Self {

@@ -14,6 +14,7 @@ use super::layers::Layers;
 use super::reports::Reports;
 use super::transfers::Transfers;
 use super::{Halves, Paging, StoreParts, checks, commit_error};
+use crate::backend::dense::{corner_in_page, one_page_tail};
 use crate::backend::record::BackendWords;
 use crate::backend::{
     Array, Binding, Capabilities, CommitError, Costs, Fence, Payload, Placement, Polled, Record,
@@ -23,7 +24,7 @@ use crate::codec::batch::Batch;
 use crate::cuda::{Context, PoolMemory, TileMemory};
 use crate::texture::{
     BLOCK_BYTES, BLOCK_PAGES, Block, Channels, ColorSpace, Encoding, Feedback, Format, Hints,
-    Layout, Page, PageClass, Piece, Policy, Region, Run, Shape, Slab, Tail, TextureDesc,
+    Layout, Page, PageClass, Piece, Policy, Region, Run, Slab, Tail, TextureDesc,
 };
 use crate::{Error, Result};
 
@@ -294,22 +295,6 @@ impl AtlasStore {
     }
 }
 
-/// Where a tile, a level of a tail, or a slice of either starts in its page. `Spot::in_layer` and
-/// `add_volume_level` in `miptail.cuh` read from the same places.
-fn corner_in_page(layout: &Layout, level: u32, slice: u32) -> [u32; 2] {
-    let (tile, nth) =
-        (layout.tile, layout.tail.map_or(0, |tail| level.saturating_sub(tail.first_level)));
-    if layout.desc.shape == Shape::Volume {
-        let page = Layout::square_tile(&TextureDesc::new(1, 1, layout.desc.format));
-        let across = page.width / tile.width;
-        return [
-            slice % across * tile.width + tile.width - (tile.width >> nth),
-            slice / across * tile.height,
-        ];
-    }
-    if nth < 2 { [nth * tile.width / 2, 0] } else { [(nth - 2) * tile.width / 8, tile.height / 2] }
-}
-
 /// The array through which a page is written in a storage format, and its layer there.
 fn find_page(slabs: &[Option<SlabArrays>], format: Format, page: Page) -> Result<(&Layers, u32)> {
     let slab = slabs.get((page.0 / SLAB_PAGES) as usize).and_then(Option::as_ref);
@@ -325,18 +310,12 @@ impl Store for AtlasStore {
     }
 
     fn open(&mut self, layout: &Layout, hints: Hints) -> Result<(Arc<dyn Array>, Tail)> {
-        let (desc, format) = (layout.desc, storage(layout.desc.format));
+        let format = storage(layout.desc.format);
         if !self.formats.contains(&format) {
             (0..self.slabs.len()).try_for_each(|slab| self.add_array(slab, format))?;
             self.formats.push(format);
         }
-        let fits = |&level: &u32| {
-            let extent = desc.level_extent(level);
-            let axes = if desc.shape == Shape::Volume { 3 } else { 2 };
-            (0..axes).all(|axis| 2 * extent.axes()[axis] <= layout.tile.axes()[axis])
-        };
-        let first_level = (0..desc.levels()).find(fits).unwrap_or_default();
-        let tail = Tail { first_level, pages: 1, per_layer: desc.shape == Shape::Layered };
+        let tail = one_page_tail(layout);
         let array = AtlasArray {
             layout: Layout { tail: Some(tail), ..*layout },
             is_read_in_place: !Policy::new(hints).copies_staging,

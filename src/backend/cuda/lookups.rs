@@ -2,59 +2,16 @@
 
 use std::ffi::c_void;
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::Zeroable;
 
 use super::kernel::{Kernel, argument};
 use super::tables::Tables;
+use crate::backend::arguments::{RawLookup, RawRaster, RawSample};
 use crate::cuda::{Context, Stream};
-use crate::texture::{Alpha, Detail, Lookup, Raster, Region, Sample, TextureId};
+use crate::texture::{Lookup, Raster, Region, Sample, TextureId};
 use crate::{Error, Result};
 
 const PTX: &str = concat!(include_str!("kernels/lookups.ptx"), "\0");
-
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct RawLookup {
-    position: [f32; 3],
-    gradients: [[f32; 3]; 2],
-    origin: [i32; 2],
-    level: f32,
-    layer: u32,
-    has_gradients: u16,
-    has_origin: u16,
-}
-
-impl RawLookup {
-    fn new(&Lookup { position, origin, layer, detail }: &Lookup) -> Self {
-        let (has_origin, origin) = (origin.is_some().into(), origin.unwrap_or_default());
-        let raw = Self { position, origin, layer, has_origin, ..Self::zeroed() };
-        match detail {
-            Detail::Level(level) => Self { level, ..raw },
-            Detail::Gradients(x, y) => Self { gradients: [x, y], has_gradients: 1, ..raw },
-        }
-    }
-}
-
-#[repr(C)]
-struct RawRaster {
-    first: RawLookup,
-    step: [f32; 2],
-    inside: [[u32; 2]; 2],
-    width: u32,
-    /// Its second number is 0 if there is none.
-    stretch: [f32; 2],
-    gain: f32,
-    background: [f32; 3],
-    is_straight: u32,
-    is_coverage: u32,
-}
-
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct RawSample {
-    color: [f32; 4],
-    exact: u32,
-}
 
 /// These hold every form of the sampler, and so take the driver a while to compile. Each call is
 /// within a frame, and waits for its stream.
@@ -97,18 +54,7 @@ impl Lookups {
         raster: &Raster,
         pixels: &mut [[u8; 4]],
     ) -> Result<bool> {
-        let &Raster { width, step, gain, background, alpha, .. } = raster;
-        let raw = RawRaster {
-            first: RawLookup::new(&raster.first),
-            inside: raster.inside.clone().map(|pixels| [pixels.start, pixels.end]),
-            is_straight: (alpha == Alpha::Straight).into(),
-            is_coverage: matches!(alpha, Alpha::Straight | Alpha::Premultiplied).into(),
-            step,
-            width,
-            stretch: raster.stretch.unwrap_or_default(),
-            gain,
-            background,
-        };
+        let raw = RawRaster::new(raster);
         let (output, flag) = (
             tables.allocator().allocate(stream, 4 * pixels.len())?,
             tables.allocator().allocate(stream, 1)?,
@@ -163,5 +109,5 @@ unsafe fn gather(
     // SAFETY: as the caller promises; the output has room for `count` samples.
     unsafe { kernel.launch(stream, count, &mut all) }?;
     output.read(bytemuck::cast_slice_mut(&mut raw))?;
-    Ok(raw.iter().map(|raw| Sample { color: raw.color, exact: raw.exact != 0 }).collect())
+    Ok(raw.into_iter().map(RawSample::sample).collect())
 }

@@ -142,6 +142,7 @@ impl Connect for Cuda {
             per_cell: 16,
             per_record: 16 * u64::from(record::UNITS),
             slab_blocks: 1,
+            few_slabs: None,
         };
         match self.scheme {
             Scheme::Sparse(sparse) => sparse.capabilities(tables, hints),
@@ -187,6 +188,7 @@ impl Connect for Cuda {
             front: CudaFront::new(self.stream, tables, paging, last_frame)?,
             store,
             staging: buffers.into_iter().map(|buffer| Box::new(buffer) as _).collect(),
+            on_wait: None,
         })
     }
 }

@@ -44,7 +44,7 @@ pub fn parse(text: &str) -> std::result::Result<Choice, String> {
 /// In stored values.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Range {
-    ends: [f64; 2],
+    pub ends: [f64; 2],
     white: f64,
 }
 

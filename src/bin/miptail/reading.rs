@@ -94,6 +94,35 @@ impl Reading {
         })
     }
 
+    /// The flags that read the same again, but for the layer and for headers, which may be secrets.
+    #[cfg(feature = "view")]
+    pub fn flags(&self) -> Vec<String> {
+        let planes =
+            self.plane.iter().map(|(axis, plane)| format!("{axis}={plane}")).collect::<Vec<_>>();
+        let alpha =
+            self.alpha.and_then(|alpha| Some(alpha.to_possible_value()?.get_name().to_string()));
+        let values = [
+            ("picture", self.picture.clone().unwrap_or_default()),
+            ("plane", planes.join(",")),
+            ("channels", self.channels.join(",")),
+            ("alpha", alpha.unwrap_or_default()),
+        ];
+        let switches = [
+            ("volume", self.volume),
+            ("linear", self.linear),
+            ("srgb", self.srgb),
+            ("apply-icc", self.apply_icc),
+            ("labels", self.labels),
+        ];
+        let values = values
+            .into_iter()
+            .filter(|flag| !flag.1.is_empty())
+            .map(|(name, value)| format!("--{name}={value}"));
+        values
+            .chain(switches.into_iter().filter(|flag| flag.1).map(|(name, _)| format!("--{name}")))
+            .collect()
+    }
+
     /// With the layer too.
     pub fn all_options(&self) -> Result<OpenOptions> {
         Ok(self.layer.into_iter().fold(self.options()?, OpenOptions::layer))

@@ -9,17 +9,18 @@ use crate::residency::{Change, Residency};
 use crate::texture::{EvictionOrder, Slab, Tile};
 
 impl Residency {
-    /// Moves the limits. The tiles in the slabs that must go are evicted, but pins and tails load again.
-    /// Returns those tails.
+    /// Moves the limits. The tiles in the slabs that must go are evicted, but pins and tails load again,
+    /// and so do all if the limit has grown. Returns those tails.
     pub fn resize(&mut self, blocks: u32, array_room: u64) -> Vec<Tile> {
         self.arrays.set_room(array_room);
         self.pressure.unblock_arrays();
         self.unblock_host();
-        if blocks > self.pool.limit() {
+        let grows = blocks > self.pool.limit();
+        if grows {
             self.note_room();
         }
         self.pool.set_limit(blocks);
-        let moved_tails = self.empty_slabs(&self.slabs_over_the_limit());
+        let moved_tails = self.empty_slabs(&self.slabs_over_the_limit(), grows);
         self.keep_promises();
         self.pool.top_up();
         self.shed_arrays();
@@ -29,7 +30,7 @@ impl Residency {
     /// The slabs to give up, so that those with the most pins and tails stay.
     fn slabs_over_the_limit(&self) -> Vec<Slab> {
         let mut live: Vec<_> = self.pool.live().collect();
-        let (mut room, mut small_room) = (self.pool.limit(), Slab::MAX_SMALL);
+        let (mut room, mut small_room) = (self.pool.limit(), self.pool.most_small());
         let small = live.iter().filter(|(slab, _)| !self.pool.is_full_size(*slab)).count();
         if live.iter().map(|(slab, _)| slab.blocks).sum::<u32>() <= room && small <= small_room {
             return Vec::new();
@@ -55,7 +56,7 @@ impl Residency {
     }
 
     /// Drains slabs, and evicts their tiles. Returns the tails among those, which load again.
-    fn empty_slabs(&mut self, slabs: &[Slab]) -> Vec<Tile> {
+    fn empty_slabs(&mut self, slabs: &[Slab], must_all_return: bool) -> Vec<Tile> {
         let mut tiles: Vec<_> =
             slabs.iter().flat_map(|slab| self.pool.tenants(slab.index)).collect();
         tiles.sort_unstable();
@@ -65,7 +66,7 @@ impl Residency {
         }
         for &tile in &tiles {
             self.count(tile.slot(), |counts| counts.evictions += 1);
-            self.restart(tile, tile.is_tail());
+            self.restart(tile, must_all_return || tile.is_tail());
         }
         tiles.retain(|tile| tile.is_tail());
         tiles
@@ -77,7 +78,7 @@ impl Residency {
         let has_no_pin =
             |slab: &Slab| !self.pool.tenants(slab.index).any(|tile| self.is_pinned(tile));
         let slab = self.pool.surplus_slabs().into_iter().find(has_no_pin);
-        slab.inspect(|&slab| _ = self.empty_slabs(&[slab])).is_some()
+        slab.inspect(|&slab| _ = self.empty_slabs(&[slab], false)).is_some()
     }
 
     /// Says that these slabs could not be made, so `loads` cannot be filled, and the limit is what there
@@ -88,11 +89,11 @@ impl Residency {
         loads: impl Iterator<Item = &'a Load>,
     ) -> bool {
         let is_lost = |slab: &Slab| slabs.iter().any(|lost| lost.index == slab.index);
-        let (lost, kept): (Vec<_>, Vec<_>) = self.pool.live().map(|live| live.0).partition(is_lost);
-        self.pool.set_limit(kept.iter().map(|slab| slab.blocks).sum());
+        let lost: Vec<_> = self.pool.live().map(|live| live.0).filter(is_lost).collect();
         for slab in lost {
             self.changes.extend(self.pool.drain(slab.index).map(Change::Release));
         }
+        self.pool.stop_growing();
         for load in loads {
             self.still_filling(load).into_iter().for_each(|tile| self.restart(tile, false));
         }
@@ -113,6 +114,11 @@ impl Residency {
     pub fn released(&mut self, slab: usize) {
         self.pool.released(slab);
         self.pool.top_up();
+    }
+
+    /// Whether any slab is being emptied, so that its pins and tails must load again.
+    pub fn is_moving_tiles(&self) -> bool {
+        self.pool.is_draining()
     }
 
     /// Whether all that [`resize`](Self::resize) asked for has been given back.

@@ -3,16 +3,14 @@
 use std::sync::Arc;
 
 use miptail::{
-    Alpha, AnyBackend, ColorSpace, Config, Crop, Cuda, Encoding, Metadata, PixelType,
-    ReaderOptions, Region, RegionReader, Sampler, Shape, Streamer, TextureDesc, TextureId,
-    TileSource, UdimMember,
+    Alpha, AnyBackend, ColorSpace, Crop, Encoding, Metadata, PixelType, ReaderOptions, Region,
+    RegionReader, Sampler, Shape, Streamer, TextureDesc, TextureId, TileSource, UdimMember,
 };
 use parking_lot::Mutex;
 
 use super::output::Container;
 use super::{Arguments, Cut};
 use crate::Result;
-use crate::backend::Choice;
 use crate::range::{self, Range};
 use crate::reading::{Opened, plane_names, usual_layer};
 
@@ -157,34 +155,21 @@ impl Input {
         } else if slice >= depth {
             return Err(format!("there is no layer {slice}: the last is {}", depth - 1).into());
         }
-        let backend = match arguments.backend {
-            Choice::Auto | Choice::Cpu => {
-                return Ok((
-                    Pixels::Reader(
-                        reader(source, &cut, arguments)?.into(),
-                        cut.crop().layer(slice),
-                    ),
-                    cut,
-                    false,
-                ));
-            }
-            _ if arguments.native || arguments.size.is_some() || cut.overhangs() => {
-                return Err(NOT_ON_A_GPU.into());
-            }
-            Choice::Sparse => Cuda::sparse,
-            Choice::Atlas => Cuda::atlas,
-        };
-        let config =
-            Config::default().device_budget(DEVICE_BYTES).workers(arguments.work.threads());
-        let mut streamer =
-            Streamer::new(backend(&miptail::cuda::open(0)?.default_stream())?.into(), config)?;
+        if !arguments.backend.is_a_gpu() {
+            let reader = reader(source, &cut, arguments)?;
+            return Ok((Pixels::Reader(reader.into(), cut.crop().layer(slice)), cut, false));
+        } else if arguments.native || arguments.size.is_some() || cut.overhangs() {
+            return Err(NOT_ON_A_GPU.into());
+        }
+        let config = crate::backend::config(DEVICE_BYTES, &arguments.work);
+        let mut streamer = Streamer::new(arguments.backend.open()?, config)?;
         let id = streamer.add(source, Sampler::point())?;
         Ok((Pixels::Streamer(Box::new(streamer.into()), id, slice), cut, false))
     }
 
     /// The set is a mosaic in which each member has the size of the largest, and v runs upwards.
     fn of_set(members: Vec<UdimMember>, arguments: &Arguments) -> Result<(Pixels, Cut, bool)> {
-        if arguments.native || matches!(arguments.backend, Choice::Sparse | Choice::Atlas) {
+        if arguments.native || arguments.backend.is_a_gpu() {
             return Err(if arguments.native {
                 "--native takes one file, not a UDIM set"
             } else {
@@ -272,10 +257,7 @@ pub(super) fn needs_floats(
     container: Container,
     range: Option<Range>,
 ) -> bool {
-    arguments.raw
-        || range.is_some()
-        || container == Container::Exr
-        || matches!(arguments.backend, Choice::Sparse | Choice::Atlas)
+    arguments.raw || range.is_some() || container == Container::Exr || arguments.backend.is_a_gpu()
 }
 
 /// A set's members can differ, so this is the one with the most bytes in a texel, and with alpha if any has.

@@ -52,7 +52,7 @@ pub struct Arguments {
     raw: bool,
     #[arg(long, value_name = "R", value_parser = range::parse, allow_hyphen_values = true, help = range::HELP)]
     range: Option<range::Choice>,
-    /// `sparse` and `atlas` read through a streamer on the GPU, and take no --size, --native or UDIM set
+    /// `sparse`, `atlas` and `wgpu` read through a streamer on the GPU, and take no --size, --native or UDIM set
     #[arg(long, value_enum, value_name = "B", default_value_t = Choice::Auto)]
     backend: Choice,
     #[command(flatten)]

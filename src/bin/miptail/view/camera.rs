@@ -5,7 +5,7 @@ const CLOSEST: f64 = 256.0;
 
 #[derive(Clone, Copy, PartialEq)]
 pub struct Camera {
-    picture: [f64; 2],
+    pub picture: [f64; 2],
     pub window: [f64; 2],
     /// The texel at the top left of the window, and the texels in a pixel.
     pub corner: [f64; 2],
@@ -56,6 +56,30 @@ impl Camera {
         let scale = if (scale - 1.0).abs() < 1e-9 { 1.0 } else { scale };
         let corner = [0, 1].map(|i| self.corner[i] + about[i] * (self.scale - scale));
         Self { corner, scale, ..self }.panned([0.0; 2])
+    }
+
+    /// Puts a texel in the middle of the window.
+    pub fn centred(self, texel: [f64; 2], scale: f64) -> Result<Self, String> {
+        let ([x, y], [width, height], scaled) = (texel, self.picture, self.scaled(scale, [0.0; 2]));
+        if !(0.0..width).contains(&x) || !(0.0..height).contains(&y) {
+            return Err(format!("{x},{y} is not inside the picture, which is {width}x{height}"));
+        }
+        let corner =
+            [0, 1].map(|i| texel[i] + 0.5 - (self.middle()[i].floor() + 0.5) * scaled.scale);
+        Ok(Self { corner, ..scaled }.panned([0.0; 2]))
+    }
+
+    /// The place in level 0 that the middle of a pixel shows, if that is inside the picture.
+    pub fn texel_at(&self, pixel: [f64; 2]) -> Option<[f64; 2]> {
+        let place = [0, 1].map(|i| self.corner[i] + (pixel[i] + 0.5) * self.scale);
+        (0..2).all(|i| (0.0..self.picture[i]).contains(&place[i])).then_some(place)
+    }
+
+    /// The first texel in view, and the place after the last.
+    pub fn visible(&self) -> [[f64; 2]; 2] {
+        [[0.0; 2], self.window].map(|pixel| {
+            [0, 1].map(|i| (self.corner[i] + pixel[i] * self.scale).clamp(0.0, self.picture[i]))
+        })
     }
 
     /// Whether the tiles of the one are of no use to the other.

@@ -1,17 +1,22 @@
 //! `miptail view`: a window that draws only when there is input, or the streamer has more to show.
 
 mod camera;
+mod export;
+#[cfg(feature = "wgpu-30")]
+mod gpu;
+mod guides;
 mod overlay;
+mod pointer;
+mod screen;
 mod subject;
 mod viewer;
 
-use std::num::NonZeroU32;
 use std::path::PathBuf;
-use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Args;
-use miptail::{Backend, Streamer, TextureId};
+use miptail::{Streamer, TextureId};
 use winit::application::ApplicationHandler;
 use winit::dpi::PhysicalSize;
 use winit::event::{MouseButton, MouseScrollDelta, WindowEvent};
@@ -19,10 +24,11 @@ use winit::event_loop::{ActiveEventLoop, EventLoop};
 use winit::keyboard::{Key, NamedKey};
 use winit::window::{Window, WindowId};
 
-use crate::backend::{Choice, Job};
+use crate::backend::{self, Choice};
 use crate::reading::Reading;
 use crate::work::Work;
 use crate::{Result, range};
+use screen::{Display, Screen};
 use subject::Subject;
 use viewer::{KEYS, Viewer, ZOOM_STEP};
 
@@ -35,7 +41,10 @@ const FIRST_WAIT: Duration = Duration::from_millis(200);
 pub struct Arguments {
     /// A file, a folder, a UDIM pattern or an address
     file: PathBuf,
-    /// `auto` takes sparse, or atlas if that cannot hold the picture, or without a GPU cpu
+    /// Start with this texel of level 0 in the middle, at 100% or at a zoom in percent
+    #[arg(long, value_name = "X,Y[,ZOOM]", value_parser = parse_place)]
+    at: Option<([f64; 2], f64)>,
+    /// `auto` takes the first that can show the picture of wgpu (if it is built in), sparse, atlas and cpu
     #[arg(long, value_enum, value_name = "B", default_value_t = Choice::Auto)]
     backend: Choice,
     #[arg(long, value_name = "N", default_value_t = 512)]
@@ -48,15 +57,54 @@ pub struct Arguments {
     work: Work,
 }
 
-struct View {
-    subject: Subject,
-    name: String,
-    events: EventLoop<()>,
+/// A texel, and the texels in a pixel.
+fn parse_place(text: &str) -> std::result::Result<([f64; 2], f64), String> {
+    let number = |part: &str| {
+        part.trim().trim_end_matches('%').parse().ok().filter(|value: &f64| value.is_finite())
+    };
+    match text.split(',').map(number).collect::<Option<Vec<_>>>().as_deref() {
+        Some(&[x, y]) => Ok(([x, y], 1.0)),
+        Some(&[x, y, percent]) if percent > 0.0 => Ok(([x, y], 100.0 / percent)),
+        _ => Err("expected a column, a row and perhaps a zoom, as in 9000,4200,50".into()),
+    }
 }
 
-pub fn run(
-    Arguments { file, backend, budget_mib, range, reading, work }: &Arguments,
-) -> Result<()> {
+/// Adds the subject to a streamer on the chosen backend, or on the best that can hold it.
+fn start(arguments: &Arguments, subject: &Subject) -> Result<(Streamer, TextureId, Display)> {
+    let Arguments { backend: choice, budget_mib, work, .. } = arguments;
+    let attempt = |candidate| {
+        let (backend, display) = Display::open(candidate, *choice == Choice::Auto)?;
+        let mut streamer =
+            Streamer::new(backend, backend::config(u64::from(*budget_mib) << 20, work))?;
+        subject.add(&mut streamer).map(|id| (streamer, id, display))
+    };
+    if *choice != Choice::Auto {
+        return Ok(attempt(*choice)?);
+    }
+    // Only wgpu can show its pixels without the host's help.
+    let gpus = cfg!(feature = "wgpu-30")
+        .then_some(Choice::Wgpu)
+        .into_iter()
+        .chain([Choice::Sparse, Choice::Atlas]);
+    let mut passed_over = Vec::new();
+    let started = gpus.into_iter().find_map(|gpu| {
+        attempt(gpu).map_err(|error| passed_over.push((gpu, error.to_string()))).ok()
+    });
+    let started = started.map_or_else(|| attempt(Choice::Cpu), Ok)?;
+    for alike in passed_over.chunk_by(|a, b| a.1 == b.1) {
+        let names: Vec<_> = alike.iter().map(|(gpu, _)| gpu.name()).collect();
+        work.note(format!(
+            "using {}, not {}: {}",
+            started.0.backend_name(),
+            names.join(" or "),
+            alike[0].1
+        ));
+    }
+    Ok(started)
+}
+
+pub fn run(arguments: &Arguments) -> Result<()> {
+    let Arguments { file, at, range, reading, .. } = arguments;
     let subject = Subject::open(file.clone(), reading, *range)?;
     let events = EventLoop::new().map_err(|error| {
         // Its text starts with a place in winit's source.
@@ -64,84 +112,55 @@ pub fn run(
         let why = error.split_once(": ").map_or(&*error, |parts| parts.1).trim_end_matches('.');
         format!("there is no display to open a window on ({why}): `miptail extract` writes any part of a picture to a file")
     })?;
-    // The source's own name for an address has no secrets in it.
-    let name =
-        if miptail::is_udim(file) { file.clone() } else { subject.source().metadata().name.into() };
-    let name =
-        name.file_name().unwrap_or_default().to_string_lossy().replace(char::is_control, " ");
-    backend.run(u64::from(*budget_mib) << 20, work, View { subject, name, events })
+    let (mut streamer, id, display) = start(arguments, &subject)?;
+    let proxy = events.create_proxy();
+    // After the window has closed, nobody needs waking.
+    streamer.set_waker(move || proxy.send_event(()).unwrap_or_default());
+    let mut viewer = Viewer::new(streamer, id, subject, WINDOW.map(f64::from))?;
+    if let Some((texel, scale)) = *at {
+        viewer.camera = viewer.camera.centred(texel, scale)?;
+    }
+    viewer.load(FIRST_WAIT)?;
+    let mut app = App {
+        cursor: viewer.camera.middle(),
+        viewer,
+        display,
+        screen: None,
+        is_dragging: false,
+        result: Ok(()),
+    };
+    events.run_app(&mut app)?;
+    app.result
 }
 
-impl Job for View {
-    fn add<B: Backend>(&self, streamer: &mut Streamer<B>) -> miptail::Result<TextureId> {
-        self.subject.add(streamer)
-    }
-
-    fn run<B: Backend>(self, mut streamer: Streamer<B>, id: TextureId) -> Result<()> {
-        let proxy = self.events.create_proxy();
-        // After the window has closed, nobody needs waking.
-        streamer.set_waker(move || proxy.send_event(()).unwrap_or_default());
-        let mut viewer = Viewer::new(streamer, id, self.subject, self.name, WINDOW.map(f64::from))?;
-        viewer.draw()?;
-        viewer.streamer.wait(FIRST_WAIT)?;
-        let mut app = App {
-            cursor: viewer.camera.middle(),
-            viewer,
-            surface: None,
-            is_dragging: false,
-            result: Ok(()),
-        };
-        self.events.run_app(&mut app)?;
-        app.result
-    }
-}
-
-struct App<B: Backend> {
-    viewer: Viewer<B>,
-    surface: Option<softbuffer::Surface<Rc<Window>, Rc<Window>>>,
+struct App {
+    viewer: Viewer,
+    screen: Option<Screen>,
+    display: Display,
     cursor: [f64; 2],
     is_dragging: bool,
     result: Result<()>,
 }
 
-impl<B: Backend> App<B> {
+impl App {
     fn open(&mut self, events: &ActiveEventLoop) -> Result<()> {
         // Hidden until it has been drawn once.
         let attributes = Window::default_attributes()
             .with_inner_size(PhysicalSize::<u32>::from(WINDOW))
             .with_visible(false);
-        let window = Rc::new(events.create_window(attributes)?);
-        self.surface = Some(softbuffer::Surface::new(
-            &softbuffer::Context::new(window.clone())?,
-            window.clone(),
-        )?);
-        self.present(true)
+        self.screen = Some(self.display.screen(Arc::new(events.create_window(attributes)?))?);
+        self.present()
     }
 
-    fn present(&mut self, is_first: bool) -> Result<()> {
-        let Some(surface) = &mut self.surface else { return Ok(()) };
-        let window = surface.window().clone();
-        let size: [u32; 2] = window.inner_size().into();
-        let [Some(width), Some(height)] = size.map(NonZeroU32::new) else { return Ok(()) };
-        self.viewer.camera = self.viewer.camera.resized(size.map(f64::from));
-        self.viewer.draw()?;
-        surface.resize(width, height)?;
-        let mut buffer = surface.buffer_mut()?;
-        for (word, &[r, g, b, _]) in buffer.iter_mut().zip(&self.viewer.pixels) {
-            *word = u32::from_be_bytes([0, r, g, b]);
-        }
-        if is_first {
-            window.set_visible(true);
-        }
-        buffer.present()?;
-        window.set_title(&self.viewer.title()?);
-        Ok(())
+    fn present(&mut self) -> Result<()> {
+        self.screen.as_mut().map_or(Ok(()), |screen| screen.show(&mut self.viewer))?;
+        self.retitle()
     }
 
     fn handle(&mut self, events: &ActiveEventLoop, event: WindowEvent) -> Result<()> {
         let camera = self.viewer.camera;
         match event {
-            WindowEvent::RedrawRequested => return self.present(false),
+            WindowEvent::RedrawRequested => return self.present(),
             WindowEvent::CloseRequested | WindowEvent::Destroyed => events.exit(),
             WindowEvent::MouseInput { button: MouseButton::Left, state, .. } => {
                 self.is_dragging = state.is_pressed()
@@ -151,13 +170,12 @@ impl<B: Backend> App<B> {
                 self.viewer.pointer = Some(self.cursor);
                 if self.is_dragging {
                     self.viewer.camera = camera.panned([0, 1].map(|i| self.cursor[i] - from[i]));
-                } else {
-                    self.retitle()?;
                 }
+                self.redraw();
             }
             WindowEvent::CursorLeft { .. } => {
                 self.viewer.pointer = None;
-                self.retitle()?;
+                self.redraw();
             }
             WindowEvent::MouseWheel { delta, .. } => {
                 let steps = match delta {
@@ -176,7 +194,7 @@ impl<B: Backend> App<B> {
                 }
                 self.redraw();
             }
-            WindowEvent::Resized(_) => self.redraw(),
+            WindowEvent::Resized(_) | WindowEvent::Occluded(false) => self.redraw(),
             _ => {}
         }
         if self.viewer.camera != camera {
@@ -187,12 +205,12 @@ impl<B: Backend> App<B> {
 
     fn retitle(&mut self) -> Result<()> {
         let title = self.viewer.title()?;
-        self.surface.iter().for_each(|surface| surface.window().set_title(&title));
+        self.screen.iter().for_each(|screen| screen.window.set_title(&title));
         Ok(())
     }
 
     fn redraw(&self) {
-        self.surface.iter().for_each(|surface| surface.window().request_redraw());
+        self.screen.iter().for_each(|screen| screen.window.request_redraw());
     }
 
     fn stop_at(&mut self, events: &ActiveEventLoop, result: Result<()>) {
@@ -203,10 +221,15 @@ impl<B: Backend> App<B> {
     }
 }
 
-impl<B: Backend> ApplicationHandler for App<B> {
+impl ApplicationHandler for App {
     fn resumed(&mut self, events: &ActiveEventLoop) {
         let result = self.open(events);
         self.stop_at(events, result);
+    }
+
+    /// A surface must go before the connection to the display does.
+    fn exiting(&mut self, _: &ActiveEventLoop) {
+        self.screen = None;
     }
 
     fn user_event(&mut self, _: &ActiveEventLoop, (): ()) {

@@ -1,6 +1,6 @@
-//! What is drawn over the picture: residency, and text.
+//! What is drawn over the picture, in patches: residency, boxes and text.
 
-use miptail::{Backend, Shape, Streamer, TextureId};
+use miptail::{Shape, Streamer, TextureId};
 use noto_sans_mono_bitmap::{FontWeight, RasterHeight, get_raster, get_raster_width};
 
 use super::camera::Camera;
@@ -9,23 +9,76 @@ const TINTS: [[u8; 3]; 6] =
     [[255, 140, 0], [60, 200, 70], [50, 130, 255], [190, 80, 230], [255, 60, 90], [0, 210, 210]];
 const TEXT: RasterHeight = RasterHeight::Size16;
 
-pub struct Canvas<'a> {
-    pub pixels: &'a mut [[u8; 4]],
-    pub width: usize,
+/// A rectangle of sRGB colours that have been multiplied by their alpha.
+#[derive(Clone)]
+pub struct Patch {
+    /// Where it is in the window, which need not hold all of it.
+    pub corner: [usize; 2],
+    pub size: [usize; 2],
+    pub pixels: Vec<[u8; 4]>,
 }
 
-fn blend(pixel: &mut [u8; 4], color: [u8; 3], share: u8) {
-    for (own, other) in pixel.iter_mut().zip(color) {
-        *own = ((u32::from(*own) * u32::from(255 - share) + u32::from(other) * u32::from(share))
-            / 255) as u8;
+fn scaled(value: u8, share: u8) -> u8 {
+    ((u32::from(value) * u32::from(share) + 127) / 255) as u8
+}
+
+fn lay_over(pixel: &mut [u8; 4], above: [u8; 4]) {
+    *pixel = std::array::from_fn(|c| above[c].saturating_add(scaled(pixel[c], 255 - above[3])));
+}
+
+fn blend(pixel: &mut [u8; 4], [red, green, blue]: [u8; 3], share: u8) {
+    lay_over(pixel, [red, green, blue, 255].map(|value| scaled(value, share)));
+}
+
+/// The width and height of some lines of text.
+fn measure(text: &str) -> [usize; 2] {
+    let columns = text.lines().map(|line| line.chars().count()).max().unwrap_or(0);
+    [columns * get_raster_width(FontWeight::Regular, TEXT), text.lines().count() * TEXT.val()]
+}
+
+impl Patch {
+    pub fn filled(size: [usize; 2], color: [u8; 4]) -> Self {
+        Self { corner: [0; 2], size, pixels: vec![color; size[0] * size[1]] }
     }
-}
 
-impl Canvas<'_> {
-    /// Tints each pixel by the finest resident level that the view can use, and outlines its tiles.
-    pub fn residency<B: Backend>(
+    pub fn of_text(text: &str) -> Self {
+        let mut patch = Self::filled(measure(text), [0; 4]);
+        patch.text([0; 2], text);
+        patch
+    }
+
+    pub fn at(self, corner: [usize; 2]) -> Self {
+        Self { corner, ..self }
+    }
+
+    /// Lays another patch over this one, which is at the window's corner.
+    pub fn add(&mut self, above: &Self) {
+        let rows = self.pixels.chunks_mut(self.size[0]).skip(above.corner[1]);
+        for (row, others) in rows.zip(above.pixels.chunks(above.size[0].max(1))) {
+            row.iter_mut()
+                .skip(above.corner[0])
+                .zip(others)
+                .for_each(|(pixel, &other)| lay_over(pixel, other));
+        }
+    }
+
+    /// Draws the edge of the rectangle from one pixel to another.
+    pub fn outline(
         &mut self,
-        streamer: &Streamer<B>,
+        [left, top]: [usize; 2],
+        [right, bottom]: [usize; 2],
+        color: [u8; 4],
+    ) {
+        let across = (left..=right).flat_map(|x| [[x, top], [x, bottom]]);
+        for [x, y] in across.chain((top..=bottom).flat_map(|y| [[left, y], [right, y]])) {
+            self.pixels[y * self.size[0] + x] = color;
+        }
+    }
+
+    /// Tints each pixel by the finest resident level that the view can use, and outlines its tiles.
+    pub fn residency(
+        &mut self,
+        streamer: &Streamer,
         id: TextureId,
         camera: &Camera,
         layer: u32,
@@ -87,8 +140,8 @@ impl Canvas<'_> {
         Ok(())
     }
 
-    /// White on a dark box, cut off at the canvas's edges.
-    pub fn text(&mut self, [left, top]: [usize; 2], text: &str) {
+    /// White on a dark box, cut off at the patch's edges.
+    fn text(&mut self, [left, top]: [usize; 2], text: &str) {
         let (advance, height) = (get_raster_width(FontWeight::Regular, TEXT), TEXT.val());
         let columns = text.lines().map(|line| line.chars().count()).max().unwrap_or(0);
         for (row, line) in text.lines().enumerate() {
@@ -101,8 +154,8 @@ impl Canvas<'_> {
                 for (y, inks) in
                     (top + row * height..).zip(glyph.iter().flat_map(|glyph| glyph.rows()))
                 {
-                    for (x, &ink) in (left + column * advance..self.width).zip(inks) {
-                        let Some(pixel) = self.pixels.get_mut(y * self.width + x) else { return };
+                    for (x, &ink) in (left + column * advance..self.size[0]).zip(inks) {
+                        let Some(pixel) = self.pixels.get_mut(y * self.size[0] + x) else { return };
                         blend(pixel, [0; 3], 190);
                         blend(pixel, [255; 3], ink);
                     }

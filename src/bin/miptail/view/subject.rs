@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use miptail::{
-    Axis, AxisKind, Backend, Hints, OpenOptions, Sampler, Shape, Streamer, TextureId, TileSource,
+    Axis, AxisKind, Hints, OpenOptions, Sampler, Shape, Streamer, TextureId, TileSource,
 };
 
 use crate::Result;
@@ -16,6 +16,8 @@ use crate::reading::{Opened, Reading, plane_names, usual_layer};
 pub struct Subject {
     file: PathBuf,
     options: OpenOptions,
+    /// The same, as the command takes them.
+    pub flags: Vec<String>,
     opened: Opened,
     /// The axes along which the layers run.
     axes: Vec<Axis>,
@@ -45,6 +47,7 @@ impl Subject {
         let mut subject = Self {
             file,
             options,
+            flags: reading.flags(),
             opened,
             axes,
             layer,
@@ -63,12 +66,22 @@ impl Subject {
         self.opened.first()
     }
 
+    /// Its path, or its address without any secrets.
+    pub fn path(&self) -> PathBuf {
+        let name = self.source().metadata().name;
+        if name.contains("://") && !miptail::is_udim(&self.file) {
+            name.into()
+        } else {
+            self.file.clone()
+        }
+    }
+
     /// The layer of the texture that is in view.
     pub fn slice(&self) -> u32 {
         if self.is_volume { self.layer } else { 0 }
     }
 
-    pub fn add<B: Backend>(&self, streamer: &mut Streamer<B>) -> miptail::Result<TextureId> {
+    pub fn add(&self, streamer: &mut Streamer) -> miptail::Result<TextureId> {
         match &self.opened {
             Opened::One(source) => {
                 streamer.add_with(source.clone(), Sampler::trilinear(), Hints::SEQUENTIAL)

@@ -1,18 +1,15 @@
 //! The viewer, apart from its window: input in, pixels out.
 
 use std::collections::HashSet;
+use std::time::Duration;
 
-use miptail::{
-    Alpha, AxisKind, Backend, Channels, Encoding, Error, Lookup, Sampler, Shape, Streamer,
-    TextureId, Viewport,
-};
+use miptail::{AxisKind, Error, Sampler, Streamer, TextureId, Viewport};
 use winit::keyboard::{Key, NamedKey};
 
 use super::camera::Camera;
-use super::overlay::Canvas;
+use super::overlay::Patch;
 use super::subject::Subject;
-use crate::range::{stored_white, to_srgb};
-use crate::text::number;
+use super::{export, guides};
 
 pub const KEYS: &str = "\
 drag, arrows   pan
@@ -24,46 +21,58 @@ page up, down  layer or slice
 c z t          next channel, depth, time
 C Z T          the one before
 p              sharp texels
+o              scale bar, position and overview
+w              write a snapshot, as a PNG
+e              print the view as an extract command
 r              residency and levels
 s              statistics
 h              these keys
 q, escape      quit";
 /// Linear. It is dark, but not to be taken for a black picture.
 const BACKGROUND: [f32; 3] = [0.03; 3];
-const PLANE_WAIT: std::time::Duration = std::time::Duration::from_millis(100);
+const PLANE_WAIT: Duration = Duration::from_millis(100);
+const SNAPSHOT_WAIT: Duration = Duration::from_secs(5);
 pub const ZOOM_STEP: f64 = std::f64::consts::SQRT_2;
 
-pub struct Viewer<B: Backend> {
-    pub streamer: Streamer<B>,
-    id: TextureId,
+pub struct Viewer {
+    pub streamer: Streamer,
+    pub id: TextureId,
     name: String,
     pub camera: Camera,
     /// That of the last frame.
     drawn: Camera,
-    subject: Subject,
+    pub subject: Subject,
     /// Where the pointer is, while it is in the window.
     pub pointer: Option<[f64; 2]>,
     exposure: f32,
     is_sharp: bool,
     /// The one that the texture has.
     sampler: Sampler,
-    is_exact: bool,
+    /// Whether the last picture that was shown was.
+    pub is_exact: bool,
+    shows_guides: bool,
     shows_residency: bool,
     shows_stats: bool,
     shows_keys: bool,
     /// What has gone wrong. An outage fails many loads alike, and is told once.
     failures: HashSet<String>,
-    pub pixels: Vec<[u8; 4]>,
+    /// The whole picture in small, once it has been exact, with what it shows.
+    overview: Option<(Patch, (TextureId, Viewport))>,
 }
 
-impl<B: Backend> Viewer<B> {
+impl Viewer {
     pub fn new(
-        streamer: Streamer<B>,
+        streamer: Streamer,
         id: TextureId,
         subject: Subject,
-        name: String,
         window: [f64; 2],
     ) -> miptail::Result<Self> {
+        let name = subject
+            .path()
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .replace(char::is_control, " ");
         let size = streamer.desc(id)?.extent();
         let camera = Camera::fit([size.width, size.height].map(f64::from), window);
         Ok(Self {
@@ -78,11 +87,12 @@ impl<B: Backend> Viewer<B> {
             is_sharp: false,
             sampler: Sampler::trilinear(),
             is_exact: false,
+            shows_guides: true,
             shows_residency: false,
             shows_stats: false,
             shows_keys: false,
             failures: HashSet::new(),
-            pixels: Vec::new(),
+            overview: None,
         })
     }
 
@@ -114,6 +124,9 @@ impl<B: Backend> Viewer<B> {
             Key::Character("[") => self.exposure -= 0.5,
             Key::Character("]") => self.exposure += 0.5,
             Key::Character("0") => self.exposure = 0.0,
+            Key::Character("o") => self.shows_guides ^= true,
+            Key::Character("e") => export::print_command(&self.subject, &camera),
+            Key::Character("w") => export::write_snapshot(&self.draw_exactly()?, &self.name),
             Key::Character("r") => self.shows_residency ^= true,
             Key::Character("s") => self.shows_stats ^= true,
             Key::Character("h" | "?") => self.shows_keys ^= true,
@@ -131,8 +144,7 @@ impl<B: Backend> Viewer<B> {
                 (self.id, self.sampler) =
                     (self.subject.add(&mut self.streamer)?, Sampler::trilinear());
                 // A plane that comes quickly then replaces the last with no blank frame between.
-                self.draw()?;
-                self.streamer.wait(PLANE_WAIT)?;
+                self.load(PLANE_WAIT)?;
             }
             Err(error) => self.report(&error),
         }
@@ -146,9 +158,9 @@ impl<B: Backend> Viewer<B> {
         }
     }
 
-    /// Fills `pixels`.
-    pub fn draw(&mut self) -> miptail::Result<()> {
-        let (camera, [width, height]) = (self.camera, self.camera.window.map(|side| side as u32));
+    /// Gets the texture ready to be drawn, and returns the view of it.
+    pub fn prepare(&mut self) -> miptail::Result<Viewport> {
+        let camera = self.camera;
         if std::mem::replace(&mut self.drawn, camera).is_far_from(&camera) {
             self.streamer.drop_misses()?;
         }
@@ -160,93 +172,78 @@ impl<B: Backend> Viewer<B> {
         if std::mem::replace(&mut self.sampler, sampler) != sampler {
             self.streamer.set_sampler(self.id, sampler)?;
         }
-        let view = Viewport::new(width, height)
+        self.streamer.take_errors().iter().for_each(|error| self.report(error));
+        Ok(self.viewport(&camera))
+    }
+
+    fn viewport(&self, camera: &Camera) -> Viewport {
+        let view = Viewport::new(camera.window[0] as u32, camera.window[1] as u32)
             .at(camera.corner, camera.scale)
             .layer(self.subject.slice())
             .exposure(self.exposure)
             .background(BACKGROUND);
-        let view = self
-            .subject
+        self.subject
             .range
             .map(|range| range.in_texels())
-            .map_or(view, |[black, white]| view.range(black, white));
-        self.pixels.resize(width as usize * height as usize, [0; 4]);
-        self.is_exact = self.streamer.draw(self.id, &view, &mut self.pixels)?;
-        self.streamer.take_errors().iter().for_each(|error| self.report(error));
+            .map_or(view, |[black, white]| view.range(black, white))
+    }
 
-        let mut canvas = Canvas { pixels: &mut self.pixels, width: width as usize };
+    /// Draws a view in the host's memory, and says whether it is exact.
+    pub fn draw(&mut self, view: &Viewport) -> miptail::Result<(Patch, bool)> {
+        let mut patch = Patch::filled(view.size().map(|side| side as usize), [0; 4]);
+        let is_exact = self.streamer.draw(self.id, view, &mut patch.pixels)?;
+        Ok((patch, is_exact))
+    }
+
+    /// Asks for the tiles in view, and waits a while for them.
+    pub fn load(&mut self, limit: Duration) -> miptail::Result<()> {
+        let view = self.prepare()?;
+        self.draw(&view)?;
+        self.streamer.wait(limit).map(drop)
+    }
+
+    fn draw_exactly(&mut self) -> miptail::Result<(Patch, bool)> {
+        self.load(SNAPSHOT_WAIT)?;
+        self.draw(&self.viewport(&self.camera))
+    }
+
+    fn overview(&mut self) -> miptail::Result<Option<Patch>> {
+        let Some(whole) = guides::overview_camera(&self.camera) else { return Ok(None) };
+        let shown = (self.id, self.viewport(&whole));
+        let picture = match self.overview.clone().filter(|known| known.1 == shown) {
+            Some((picture, _)) => picture,
+            None => {
+                let (picture, is_exact) = self.draw(&shown.1)?;
+                self.overview = is_exact.then(|| (picture.clone(), shown));
+                picture
+            }
+        };
+        Ok(Some(guides::overview(picture, &self.camera)))
+    }
+
+    /// What goes over the picture, the lowest first.
+    pub fn patches(&mut self) -> miptail::Result<Vec<Patch>> {
+        let (camera, mut patches) = (self.camera, Vec::new());
         if self.shows_residency {
-            canvas.residency(&self.streamer, self.id, &camera, self.subject.slice())?;
+            let mut patch = Patch::filled(camera.window.map(|side| side as usize), [0; 4]);
+            patch.residency(&self.streamer, self.id, &camera, self.subject.slice())?;
+            patches.push(patch);
+        }
+        if self.shows_guides {
+            patches.extend(guides::scale_and_position(
+                &camera,
+                self.pointer,
+                &self.subject.source().metadata(),
+            ));
+            patches.extend(self.overview()?);
         }
         let stats = self.shows_stats.then(|| self.streamer.summary().to_string());
         let texts: Vec<_> = stats.into_iter().chain(self.shows_keys.then(|| KEYS.into())).collect();
-        canvas.text([8, 8], &texts.join("\n\n"));
-        Ok(())
-    }
-
-    /// The stored values of the texel under the pointer, in the level that is in view, and where it is.
-    fn under_pointer(&mut self) -> miptail::Result<Option<String>> {
-        let (Some(pointer), desc, camera) =
-            (self.pointer, self.streamer.desc(self.id)?, self.camera)
-        else {
-            return Ok(None);
-        };
-        let (place, size) =
-            ([0, 1].map(|i| camera.corner[i] + (pointer[i] + 0.5) * camera.scale), desc.extent());
-        let share = [place[0] / f64::from(size.width), place[1] / f64::from(size.height)];
-        if !share.iter().all(|share| (0.0..1.0).contains(share)) {
-            return Ok(None);
-        }
-        let [x, y] = place.map(|texel| texel as u32);
-        let level = (camera.scale.log2().round() as u32).min(desc.levels() - 1);
-        let centre =
-            |share: f64, side: u32| ((share * f64::from(side)).floor() + 0.5) / f64::from(side);
-        let [u, v] = [
-            centre(share[0], desc.level_extent(level).width),
-            centre(share[1], desc.level_extent(level).height),
-        ];
-        let lookup = if let Ok(members) = self.streamer.members(self.id) {
-            let [columns, rows] = [0, 1].map(|i| {
-                f64::from(members.iter().map(|member| member.0[i] + 1).max().unwrap_or(1))
-            });
-            Lookup::level([u * columns, (1.0 - v) * rows].map(|at| at as f32), level as f32)
-        } else if desc.shape() == Shape::Volume {
-            Lookup::volume_level(
-                [u as f32, v as f32, (self.subject.slice() as f32 + 0.5) / size.depth as f32],
-                level as f32,
-            )
-        } else {
-            let texel = [u * f64::from(size.width), v * f64::from(size.height)];
-            Lookup::level_at(
-                texel.map(|at| at as i32),
-                texel.map(|at| at.fract() as f32),
-                level as f32,
-            )
-        };
-        let sample = self.streamer.sample(self.id, &[lookup])?[0];
-        let (format, source) =
-            (self.subject.source().info().desc().format(), self.subject.source());
-        let is_decoded = format.encoding() == Encoding::Srgb8 && self.subject.range.is_none();
-        let is_linearised = format.encoding() == Encoding::F16 && stored_white(&**source).1;
-        let (white, is_whole) = stored_white(&**source);
-        let count = match format.channels() {
-            Channels::Rgba => 3,
-            Channels::Rg => 2,
-            _ => 1,
-        };
-        let stored = |&value: &f32| {
-            let value =
-                f64::from(if is_decoded || is_linearised { to_srgb(value) } else { value }) * white;
-            number(if is_whole { value.round() } else { value })
-        };
-        let values = match sample.color[3] == 0.0 && desc.alpha() == Alpha::Straight {
-            true => "nothing".into(),
-            false => sample.color[..count].iter().map(stored).collect::<Vec<_>>().join(" "),
-        };
-        Ok(Some(format!(
-            " ({}{values} at {x},{y})",
-            if level == 0 && sample.exact { "" } else { "about " }
-        )))
+        patches.extend(
+            (!texts.is_empty())
+                .then(|| Patch::of_text(&texts.join("\n\n")).at([guides::MARGIN; 2])),
+        );
+        Ok(patches)
     }
 
     pub fn title(&mut self) -> miptail::Result<String> {

@@ -1,0 +1,240 @@
+// Sampling streamed textures, from fragment and compute shaders.
+//
+// Every sample has a colour: from the level asked for if that is resident (`exact`), else from the
+// finest level that is, else the sampler's fallback colour. What was missing is requested.
+//
+// The library repeats each function of this file with `miptail_quiet_` for `miptail_`. Those write
+// nothing, so they request no tile and keep none.
+
+// The sample asked for levels up to `last`. The hardware filters within a page. At the edges of pages
+// and levels, and for formats that it cannot filter, the texels are read one by one.
+fn miptail_read_level(r: MiptailRecord, is_volume: bool, t: MiptailTexels, level: u32, last: u32) -> MiptailPart {
+    let shift = miptail_tile_shift(r);
+    let is_point = miptail_filter(r) == MIPTAIL_POINT;
+    let first = vec3u(t.first);
+    let is_in_one_page = all(first.xy < t.size.xy - 1u) & all((first.xy ^ (first.xy + 1u)) >> shift.xy == vec2u());
+    if is_in_one_page & !is_volume & !is_point & (miptail_coding(r) == MIPTAIL_CODING_NATIVE) {
+        let key = miptail_tile_key(r, level, vec3u(first.xy >> shift.xy, first.z));
+        let found = miptail_find(key);
+        if found.page != MIPTAIL_NO_PAGE {
+            let at = vec2f(miptail_in_layer(r, false, level, first, found.page)) + 0.5 + t.fraction.xy;
+            let per_texel = r.per_tile / vec2f(f32(MIPTAIL_PAGES_ACROSS), f32(MIPTAIL_PAGES_DOWN));
+            let color = miptail_filter_in_slab(found.page, at * per_texel);
+            miptail_note_use(key, found.cell);
+            // Some filters multiply a texel that has no weight, and so spread an infinite one.
+            if miptail_is_finite(color.x + color.y + color.z + color.w) {
+                return MiptailPart(color, true);
+            }
+        }
+    }
+
+    let address = miptail_address(r);
+    let end = vec3i(t.size) - 1;
+    var sum = MiptailPart(vec4f(), true);
+    var last_key = vec3u();
+    var page = MIPTAIL_NO_PAGE;
+    for (var corner = 0u; corner < select(select(4u, 8u, is_volume), 1u, is_point); corner++) {
+        let next = (vec3u(corner) >> vec3u(0u, 1u, 2u)) & vec3u(1u);
+        let i = t.first + vec3i(next);
+        let wrapped = select(select(i, vec3i(), i > end), end, i < vec3i());
+        let texel = vec3u(select(clamp(i, vec3i(), end), wrapped, address == vec3u(MIPTAIL_WRAP)));
+        let key = miptail_tile_key(r, level, texel >> shift);
+        if any(key.xy != last_key.xy) {
+            let found = miptail_find(key);
+            last_key = key;
+            page = found.page;
+            if page != MIPTAIL_NO_PAGE {
+                miptail_note_use(key, found.cell);
+            } else {
+                // It was asked for, or is the parent of what was, or a further ancestor.
+                miptail_note_miss(key, min(max(level, last) - last, MIPTAIL_ANCESTOR));
+                sum.is_resident = false;
+                if level >= miptail_tail_level(r) {
+                    page = miptail_find(miptail_key(r.slot, MIPTAIL_PATCHED_TAIL, 0u, texel.z >> shift.z)).page;
+                }
+            }
+        }
+        let weights = select(1.0 - t.fraction, t.fraction, next == vec3u(1u));
+        let weight = weights.x * weights.y * weights.z;
+        if weight > 0.0 && page != MIPTAIL_NO_PAGE {
+            if any((vec3u(i) >= t.size) & (address == vec3u(MIPTAIL_BORDER))) {
+                sum.color += weight * miptail_border(r);
+            } else {
+                sum.color += weight * miptail_read_texel(r, page, miptail_in_layer(r, is_volume, level, texel, page));
+            }
+        }
+    }
+    return sum;
+}
+
+// The mean of a footprint's taps on the levels asked for. If one of those is missing, it is one tap
+// on the finest level that is not.
+fn miptail_filter_levels(r: MiptailRecord, is_volume: bool, p: MiptailPlace, layer: u32, footprint: MiptailFootprint) -> MiptailSample {
+    let blends = miptail_filter(r) == MIPTAIL_TRILINEAR;
+    let level = min(footprint.level, f32(miptail_last_level(r)));
+    var first = u32(level + select(0.5, 0.0, blends));
+    var blend = select(0.0, level - f32(first), blends);
+    let last = first + u32(blend > 0.0);
+    let spacing = select(footprint.spacing / r.size, footprint.spacing, p.is_anchored);
+
+    var taps = footprint.taps;
+    var is_exact = true;
+    var sum = MiptailPart(vec4f(), true);
+    // Twice the tap, and one more for the coarser level.
+    var i = 0u;
+    loop {
+        var tap = p;
+        var weight = select(1.0 - blend, blend, (i & 1u) == 1u);
+        if taps > 1u {
+            tap.at += vec3f(spacing * (f32(i >> 1u) + 0.5 - 0.5 * f32(taps)), 0.0);
+            weight /= f32(taps);
+        }
+        let own = first + (i & 1u);
+        let part = miptail_read_level(r, is_volume, miptail_texels(r, is_volume, miptail_folded(r, tap), layer, own), own, last);
+        sum = MiptailPart(sum.color + weight * part.color, sum.is_resident & part.is_resident);
+        i += select(2u, 1u, blend > 0.0);
+        if i >= 2u * taps {
+            if sum.is_resident | (first >= miptail_tail_level(r)) {
+                break;
+            }
+            first += u32(!is_exact);
+            is_exact = false;
+            sum = MiptailPart(vec4f(), true);
+            blend = 0.0;
+            taps = 1u;
+            i = 0u;
+        }
+    }
+    // If the tail is missing too, the sum was taken from one that was made around unreadable tiles, if any.
+    if !sum.is_resident && miptail_find(miptail_key(r.slot, MIPTAIL_PATCHED_TAIL, 0u, layer)).page == MIPTAIL_NO_PAGE {
+        return MiptailSample(miptail_fallback(r), false);
+    }
+    return MiptailSample(miptail_expand(r, sum.color), is_exact & sum.is_resident);
+}
+
+// Samples a texture that should be of this shape, at `level` or else by the gradients.
+fn miptail_sample_shape(id: u32, shape: u32, place: MiptailPlace, layer: u32, by_level: bool, level: f32, ddx: vec3f, ddy: vec3f) -> MiptailSample {
+    var r = miptail_record(id);
+    var p = place;
+    var down = 1.0;
+    if r.is_found && miptail_shape(r) == MIPTAIL_UDIM_SET && shape == MIPTAIL_FLAT && !p.is_anchored {
+        // A set's cells hold its members' ids. Its v runs up, and a texture's down.
+        let u = p.at.x;
+        let v = p.at.y;
+        var member = MIPTAIL_NO_PAGE;
+        if miptail_is_finite(u + v) && u >= 0.0 && v >= 0.0 && u + v < 262144.0 {
+            member = miptail_find(miptail_key(r.slot, 0u, u32(u), u32(v))).page;
+        }
+        if member == MIPTAIL_NO_PAGE {
+            return MiptailSample(miptail_fallback(r), true);
+        }
+        r = miptail_record(member);
+        p.at = vec3f(fract(u), 1.0 - fract(v), 0.0);
+        down = -1.0;
+    }
+    if !r.is_found || miptail_shape(r) != shape || (shape == MIPTAIL_VOLUME && p.is_anchored) {
+        return MiptailSample();
+    }
+    var footprint = MiptailFootprint(max(miptail_nan_to_zero(level), 0.0), 1u, vec2f());
+    if !by_level {
+        let depth = select(0.0, f32(r.extent.z), shape == MIPTAIL_VOLUME);
+        let scale = select(vec3f(r.size.x, r.size.y * down, depth), vec3f(1.0, 1.0, 0.0), p.is_anchored);
+        footprint = miptail_footprint(r, ddx * scale, ddy * scale);
+    }
+    let own_layer = select(0u, min(layer, r.extent.z - 1u), shape == MIPTAIL_LAYERED);
+    return miptail_filter_levels(r, shape == MIPTAIL_VOLUME, p, own_layer, footprint);
+}
+
+fn miptail_fetch_shape(id: u32, shape: u32, texel: vec3i, level: u32) -> MiptailSample {
+    var r = miptail_record(id);
+    if !r.is_found || miptail_shape(r) != shape {
+        return MiptailSample();
+    }
+    r.bits = insertBits(r.bits, MIPTAIL_POINT, MIPTAIL_FILTER_AT, MIPTAIL_FILTER_BITS);
+    let is_volume = shape == MIPTAIL_VOLUME;
+    let own = min(level, miptail_last_level(r));
+    let size = max(r.extent >> vec3u(own, own, select(0u, own, is_volume)), vec3u(1u));
+    let at = clamp(texel, vec3i(), vec3i(size) - 1);
+    let center = (vec3f(at) + 0.5) / vec3f(size);
+    var p = miptail_at(center);
+    if !is_volume {
+        // A float coordinate cannot tell the texels of the widest textures apart.
+        let drift = center.xy * (r.size - vec2f(size.xy << vec2u(own)));
+        p = miptail_anchored_at(at.xy << vec2u(own), 0.5 * f32(1u << own) + drift);
+    }
+    return miptail_filter_levels(r, is_volume, p, select(u32(at.z), 0u, is_volume), MiptailFootprint(f32(own), 1u, vec2f()));
+}
+
+// ---- For callers ----
+//
+// `id` is `TextureId::to_bits`. Coordinates run from 0 to 1. A NaN coordinate or level counts as 0, and a
+// NaN or infinite gradient asks for the coarsest level. A removed texture, or one of another shape than
+// the function's, gives transparent black, not exact.
+
+// The next three also take a UDIM set, whose `v` runs upward. Where it has no member, they give its
+// fallback colour, as exact.
+
+// Samples by the change of `uv` across the screen. Like `textureSample`, it is for fragment shaders, in
+// uniform control flow.
+fn miptail_sample(id: u32, uv: vec2f) -> MiptailSample {
+    return miptail_sample_grad(id, uv, dpdx(uv), dpdy(uv));
+}
+
+// Samples at a level, which a trilinear sampler blends if it has a fraction.
+fn miptail_sample_level(id: u32, uv: vec2f, level: f32) -> MiptailSample {
+    return miptail_sample_shape(id, MIPTAIL_FLAT, miptail_at(vec3f(uv, 0.0)), 0u, true, level, vec3f(), vec3f());
+}
+
+// Samples by the change of `uv` from one pixel to the next, across and down.
+fn miptail_sample_grad(id: u32, uv: vec2f, ddx: vec2f, ddy: vec2f) -> MiptailSample {
+    return miptail_sample_shape(id, MIPTAIL_FLAT, miptail_at(vec3f(uv, 0.0)), 0u, false, 0.0, vec3f(ddx, 0.0), vec3f(ddy, 0.0));
+}
+
+// The same two at `offset` from the corner of the texel `origin` of level 0. The offset and the gradients
+// are in texels of level 0. A float `uv` has steps of a sixteenth of a texel in a picture a million wide.
+fn miptail_sample_level_at(id: u32, origin: vec2i, offset: vec2f, level: f32) -> MiptailSample {
+    return miptail_sample_shape(id, MIPTAIL_FLAT, miptail_anchored_at(origin, offset), 0u, true, level, vec3f(), vec3f());
+}
+
+fn miptail_sample_grad_at(id: u32, origin: vec2i, offset: vec2f, ddx: vec2f, ddy: vec2f) -> MiptailSample {
+    return miptail_sample_shape(id, MIPTAIL_FLAT, miptail_anchored_at(origin, offset), 0u, false, 0.0, vec3f(ddx, 0.0), vec3f(ddy, 0.0));
+}
+
+// One texel of a level, unfiltered. A position outside the level means the nearest texel inside.
+fn miptail_fetch(id: u32, texel: vec2i, level: u32) -> MiptailSample {
+    return miptail_fetch_shape(id, MIPTAIL_FLAT, vec3i(texel, 0), level);
+}
+
+// The same five for layered textures. A layer past the end means the last.
+fn miptail_sample_layer_level(id: u32, uv: vec2f, layer: u32, level: f32) -> MiptailSample {
+    return miptail_sample_shape(id, MIPTAIL_LAYERED, miptail_at(vec3f(uv, 0.0)), layer, true, level, vec3f(), vec3f());
+}
+
+fn miptail_sample_layer_grad(id: u32, uv: vec2f, layer: u32, ddx: vec2f, ddy: vec2f) -> MiptailSample {
+    return miptail_sample_shape(id, MIPTAIL_LAYERED, miptail_at(vec3f(uv, 0.0)), layer, false, 0.0, vec3f(ddx, 0.0), vec3f(ddy, 0.0));
+}
+
+fn miptail_sample_layer_level_at(id: u32, origin: vec2i, offset: vec2f, layer: u32, level: f32) -> MiptailSample {
+    return miptail_sample_shape(id, MIPTAIL_LAYERED, miptail_anchored_at(origin, offset), layer, true, level, vec3f(), vec3f());
+}
+
+fn miptail_sample_layer_grad_at(id: u32, origin: vec2i, offset: vec2f, layer: u32, ddx: vec2f, ddy: vec2f) -> MiptailSample {
+    return miptail_sample_shape(id, MIPTAIL_LAYERED, miptail_anchored_at(origin, offset), layer, false, 0.0, vec3f(ddx, 0.0), vec3f(ddy, 0.0));
+}
+
+fn miptail_fetch_layer(id: u32, texel: vec2i, layer: u32, level: u32) -> MiptailSample {
+    return miptail_fetch_shape(id, MIPTAIL_LAYERED, vec3i(texel, i32(min(layer, 0x7fffffffu))), level);
+}
+
+// And three for volumes.
+fn miptail_sample_volume_level(id: u32, uvw: vec3f, level: f32) -> MiptailSample {
+    return miptail_sample_shape(id, MIPTAIL_VOLUME, miptail_at(uvw), 0u, true, level, vec3f(), vec3f());
+}
+
+fn miptail_sample_volume_grad(id: u32, uvw: vec3f, ddx: vec3f, ddy: vec3f) -> MiptailSample {
+    return miptail_sample_shape(id, MIPTAIL_VOLUME, miptail_at(uvw), 0u, false, 0.0, ddx, ddy);
+}
+
+fn miptail_fetch_volume(id: u32, texel: vec3i, level: u32) -> MiptailSample {
+    return miptail_fetch_shape(id, MIPTAIL_VOLUME, texel, level);
+}
