@@ -230,6 +230,9 @@ class Maps(Case):
         self.assertEqual(set(native("map.tif --level 1").flat), {50})
         write_map((2 * stripes - 1).astype(np.int16), nodata=0)
         self.assertNotIn(0, native("map.tif --level 1"))
+        write_map(np.where(stripes, 5, float(np.float32(-1.1e30))), nodata=-1.1e30)
+        self.assertEqual(set(native("map.tif --level 1").flat), {5})
+        self.assertEqual(exr("map.tif")[0, :2, 3].tolist(), [0, 1])
 
     def test_big_endian_lerc_and_chosen_bands_are_as_gdal_has_them(self):
         write_map(noise((3, 90, 70), np.int16), compress="lerc", endianness="big")

@@ -40,8 +40,12 @@ struct Renderer {
 impl Renderer {
     fn new(window: Arc<Window>) -> Result<Self> {
         let instance = wgpu::Instance::default();
-        let (surface, adapter) =
-            (instance.create_surface(window.clone())?, Wgpu::fastest_adapter(&instance)?);
+        let surface = instance.create_surface(window.clone())?;
+        let options = wgpu::RequestAdapterOptions {
+            compatible_surface: Some(&surface),
+            ..Default::default()
+        };
+        let adapter = pollster::block_on(instance.request_adapter(&options))?;
         let mut config = surface.get_default_config(&adapter, 0, 0).ok_or("no way to present")?;
         config.format = config.format.add_srgb_suffix();
 
@@ -108,7 +112,6 @@ impl Renderer {
 
     fn draw(&mut self, turn: f32, zoom: f32) -> Result<()> {
         let (device, queue, size) = (self.gpu.device(), self.gpu.queue(), self.window.inner_size());
-        self.window.request_redraw();
         if (self.config.width, self.config.height) != size.into() {
             (self.config.width, self.config.height) = (size.width.max(1), size.height.max(1));
             self.surface.configure(device, &self.config);
@@ -147,6 +150,7 @@ impl Renderer {
         queue.submit([encoder.finish()]);
         frame.finish()?;
         queue.present(target);
+        self.window.request_redraw();
         Ok(())
     }
 }
@@ -173,6 +177,9 @@ impl winit::application::ApplicationHandler for App {
                 MouseScrollDelta::LineDelta(_, lines) => self.zoom *= 1.2f32.powf(lines),
                 MouseScrollDelta::PixelDelta(pixels) => self.zoom *= 1.005f32.powf(pixels.y as f32),
             },
+            (WindowEvent::Resized(_) | WindowEvent::Occluded(false), Some(own)) => {
+                own.window.request_redraw()
+            }
             (WindowEvent::CloseRequested, _) => {
                 self.renderer = None;
                 events.exit();

@@ -229,6 +229,10 @@ impl Color {
         }
         // A valid value that would round to nodata takes the next float instead.
         let narrow = |value: f64| match (value as f32, self.meaning.nodata) {
+            // GDAL's overviews of doubles hold nodata as it is rounded to a float.
+            (rounded, _) if self.meaning.number == Number::Float && f64::from(rounded) == value => {
+                rounded
+            }
             (rounded, Some(nodata)) if Some(rounded) == self.nodata && value > nodata => {
                 rounded.next_up()
             }

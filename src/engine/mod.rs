@@ -36,6 +36,9 @@ use crate::{Error, Result};
 const SPIN: Duration = Duration::from_millis(2);
 const SHORTEST_SLEEP: Duration = Duration::from_micros(20);
 const LONGEST_SLEEP: Duration = Duration::from_millis(1);
+/// A device that has done nothing for this long may be waiting for a host that sleeps, so it is polled seldom.
+const DORMANT_AFTER: Duration = Duration::from_secs(1);
+const DORMANT_SLEEP: Duration = Duration::from_millis(100);
 /// While tiles are moving, feedback takes at most one part in this many of the thread's time.
 const FEEDBACK_SHARE: u32 = 8;
 
@@ -208,7 +211,9 @@ impl Engine {
                 return self.wakes.try_recv().is_ok();
             }
             let is_behind = has_tiles || completed < self.shared.table.lock().begun();
-            let poll = is_behind.then(|| (idle / 8).clamp(SHORTEST_SLEEP, LONGEST_SLEEP));
+            let is_dormant = idle > DORMANT_AFTER && self.shared.waiters.load(Relaxed) == 0;
+            let longest = if is_dormant { DORMANT_SLEEP } else { LONGEST_SLEEP };
+            let poll = is_behind.then(|| (idle / 8).clamp(SHORTEST_SLEEP, longest));
             limit = limit.into_iter().chain(poll).min();
         }
         match limit {

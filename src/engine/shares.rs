@@ -44,9 +44,13 @@ impl Shares {
         Needs { slots, members, array_bytes, decodes }: Needs,
     ) -> Result<Self> {
         require!(budget <= MAX_DEVICE_BUDGET, "the device budget is {budget} bytes, over 2 TiB");
+        let most_bytes = costs
+            .few_slabs
+            .map_or(budget, |few| u64::from(few.count * few.most_blocks) * BLOCK_BYTES);
         // At most a third full, so that a search rarely goes past its first cell.
-        let cells =
-            (3 * (budget / PAGE_BYTES as u64 + members as u64) as u32).max(256).next_power_of_two();
+        let cells = (3 * (budget.min(most_bytes) / PAGE_BYTES as u64 + members as u64) as u32)
+            .max(256)
+            .next_power_of_two();
         let table = TableSize { cells, records: (slots as u32).max(64).next_power_of_two() };
         let table_bytes = costs.table_bytes(table);
         let share = (budget / SCRATCH_SHARE).min(MOST_SCRATCH) / BLOCK_BYTES * BLOCK_BYTES;

@@ -60,8 +60,8 @@ use views::Views;
 use wants::Wants;
 
 use crate::texture::{
-    FewSlabs, FrameIndex, Layout, MemoryPolicy, Page, PageClass, Policy, Run, Slab, Slot, Slots,
-    Tile,
+    BLOCK_PAGES, FewSlabs, FrameIndex, Layout, MemoryPolicy, Page, PageClass, Policy, Run, Slab,
+    Slot, Slots, Tile,
 };
 
 /// What the owner must do, in this order.
@@ -264,6 +264,24 @@ impl Residency {
 
     pub fn pinned_pages(&self) -> u32 {
         self.entries.count(Tally::PinnedPages)
+    }
+
+    /// How many pages the pins take under a limit of `blocks`. With few slabs, those of each class but `except`
+    /// count as whole slabs.
+    pub fn pinned_footprint(&self, blocks: u32, except: Option<PageClass>) -> u32 {
+        let Some(few) = self.pool.few_slabs().filter(|_| self.pinned_pages() > 0) else {
+            return self.pinned_pages();
+        };
+        let mut by_class = FxHashMap::<_, u32>::default();
+        for (slot, texture) in self.textures.iter() {
+            *by_class.entry(texture.desc.class).or_default() +=
+                self.entries.count_of(slot, Tally::PinnedPages);
+        }
+        let slab_pages = few.divide(blocks).0 * BLOCK_PAGES;
+        let kept = |(class, pages): (_, u32)| {
+            if Some(class) == except { pages } else { pages.next_multiple_of(slab_pages) }
+        };
+        by_class.into_iter().map(kept).sum()
     }
 
     /// A texture's tiles that samples can take as exact.

@@ -134,6 +134,18 @@ impl Pool {
         if self.few_slabs.is_some() { 0 } else { Slab::MAX_SMALL }
     }
 
+    pub fn few_slabs(&self) -> Option<FewSlabs> {
+        self.few_slabs
+    }
+
+    /// Whether there are few slabs, and a class that has been promised pages has none of them.
+    pub fn is_a_class_shut_out(&self) -> bool {
+        let is_shut_out = |(index, class): (usize, &Class)| {
+            class.promised > 0 && self.live().all(|(slab, _)| usize::from(slab.class.0) != index)
+        };
+        self.few_slabs.is_some() && self.classes.iter().enumerate().any(is_shut_out)
+    }
+
     pub fn is_draining(&self) -> bool {
         self.draining > 0
     }

@@ -235,7 +235,11 @@ impl Host {
                     .collect();
                 let fails = rng.u32(..10) == 0;
                 world.step(rng.u32(..6), |_| fails);
-                assert!(pinned.into_iter().all(|tile| world.model.has(tile)), "a pin was evicted");
+                let may_move = world.classes > 1 && world.model.core.pool.few_slabs().is_some();
+                assert!(
+                    may_move || pinned.into_iter().all(|tile| world.model.has(tile)),
+                    "a pin was evicted"
+                );
             }
         }
         world.apply();

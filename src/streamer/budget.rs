@@ -83,7 +83,10 @@ impl<B: Backend> Streamer<B> {
     fn share_out(&mut self, shares: Shares) -> Result<()> {
         self.end_frame()?;
         let (mut has_moved, mut moved_tails) = self.shared.edit(|state| {
-            let pages = [state.residency.pinned_pages(), shares.blocks * BLOCK_PAGES];
+            let pages = [
+                state.residency.pinned_footprint(shares.blocks, None),
+                shares.blocks * BLOCK_PAGES,
+            ];
             let [needed, available] = pages.map(|pages| u64::from(pages) * PAGE_BYTES as u64);
             if needed > available {
                 return Err(Error::Budget { what: "what is pinned".into(), needed, available });

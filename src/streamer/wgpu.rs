@@ -7,6 +7,11 @@ use crate::texture::{TextureId, Viewport};
 use crate::{Error, Result};
 
 impl<B: Backend> Streamer<B> {
+    /// Finishes a frame that was [left open](Frame::leave_open), if there is one. Only then do its misses load.
+    pub fn finish_frame(&mut self) -> Result<()> {
+        self.end_frame().inspect(|()| self.shared.wake())
+    }
+
     fn draw_on_wgpu(
         &mut self,
         on_wgpu: fn(&mut B::Front) -> Option<&mut WgpuFront>,
@@ -31,9 +36,7 @@ impl<B: Backend> Streamer<B> {
 impl Streamer<Wgpu> {
     /// Begins a frame, and submits the uploads of the tiles that have loaded. It does not wait for the GPU.
     ///
-    /// Submit every pass that uses the frame's [bind group](Frame::bind_group) before the frame is finished. A
-    /// host whose framework submits for it later can [forget](std::mem::forget) the frame instead, which then ends
-    /// when the next begins.
+    /// Submit every pass that uses the frame's [bind group](Frame::bind_group) before the frame is finished.
     pub fn begin_frame(&mut self) -> Result<Frame<'_, Wgpu>> {
         let number = self.start_frame(Front::begin)?;
         Ok(self.frame(number))
@@ -70,5 +73,13 @@ impl Frame<'_, Wgpu> {
     /// What shaders sample through, at the group that was given to [`Wgpu::wgsl`]. It is for this frame only.
     pub fn bind_group(&self) -> &wgpu::BindGroup {
         self.front.bind_group().expect("a frame is open for as long as it is borrowed")
+    }
+
+    /// Gives up the frame for its bind group, for a host whose framework submits the passes later.
+    ///
+    /// Once it has, call [`Streamer::finish_frame`]. Until then make no other call that changes the streamer, since
+    /// most finish the frame too.
+    pub fn leave_open(self) -> wgpu::BindGroup {
+        std::mem::ManuallyDrop::new(self).bind_group().clone()
     }
 }

@@ -33,6 +33,10 @@ impl<T> Slots<T> {
         self.0.get_mut(slot.index())?.as_mut()
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = (Slot, &T)> {
+        (0..).zip(&self.0).filter_map(|(index, value)| Some((Slot(index), value.as_ref()?)))
+    }
+
     pub fn values(&self) -> impl Iterator<Item = &T> {
         self.0.iter().flatten()
     }

@@ -71,7 +71,9 @@ fn compare<B: Rig>(
     let id = streamer.add(source, settings.sampler()).unwrap();
     let lookups: Vec<_> = queries.iter().map(Query::lookup).collect();
     let (samples, expected) = (settle(streamer, id, &lookups), dense(&settings, queries));
-    let is_exact = settings.filter == Filter::Point && queries[0].has_gradients == 0;
+    // NVIDIA's hardware decodes sRGB to 8 significant bits, and on wgpu the reference is not the hardware.
+    let is_rounded = B::NAME == "wgpu" && source.desc.format().encoding() == Encoding::Srgb8;
+    let is_exact = settings.filter == Filter::Point && queries[0].has_gradients == 0 && !is_rounded;
     // The hardware drops the low bits of sRGB and compressed texels that it filters beside brighter ones, and across
     // the edge of a page it does not see them together. In a mirror image, it rounds ties of weights the other way.
     // In a dense volume, it rounds all eight weights.

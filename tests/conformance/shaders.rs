@@ -234,7 +234,7 @@ fn a_quiet_sample_asks_for_nothing_and_sees_what_others_have_asked_for() {
 }
 
 #[test]
-fn a_host_that_never_waits_and_forgets_its_frames_gets_its_tiles() {
+fn a_host_that_never_waits_and_finishes_its_frames_late_gets_its_tiles() {
     let (backend, source) = (Wgpu::backend(), square(4096, 0));
     let mut streamer: Streamer =
         Streamer::new(AnyBackend::from(backend.clone()), config(80).staging_budget(4 << 20))
@@ -250,9 +250,8 @@ fn a_host_that_never_waits_and_forgets_its_frames_gets_its_tiles() {
         let AnyFrame::Wgpu(frame) = streamer.begin_frame().unwrap() else {
             panic!("it is not on wgpu")
         };
-        let bind_group = frame.bind_group().clone();
-        std::mem::forget(frame);
-        calls.submit(&bind_group);
+        calls.submit(&frame.leave_open());
+        streamer.finish_frame().unwrap();
         backend.device().poll(wgpu::PollType::wait_indefinitely()).unwrap();
     }
     check(&mut streamer, id, source, Region::new(0, 0, 32, 16));
@@ -348,6 +347,47 @@ fn formats_take_turns_in_too_few_bindings_and_pins_survive_a_change_of_slabs() {
         );
         assert!(streamer.stats().device_bytes <= budget_mib << 20);
     }
+}
+
+#[test]
+fn pins_are_refused_by_whole_slabs_and_shut_out_no_format() {
+    let grey =
+        |encoding| Coded::new(TextureDesc::new(1024, 1024, Format::new(Channels::Grey, encoding)));
+    let (mut streamer, corner) = (Wgpu::streamer(9), Region::new(0, 0, 1, 1));
+    // There are four slabs, and this has a pin in each.
+    let first = streamer.add(square(4096, 0), Sampler::point()).unwrap();
+    let mut pins = Vec::new();
+    for row in 0..8 {
+        check(&mut streamer, first, square(4096, 0), Region::new(0, row, 15, 1));
+        pins.push(streamer.pin(first, 0, Region::new(0, 128 * row, 1, 1)).unwrap());
+    }
+    for encoding in [Encoding::Unorm8, Encoding::F16] {
+        let id = streamer.add(grey(encoding), Sampler::point()).unwrap();
+        assert!(
+            distance(streamer.read(id, 0, corner).unwrap()[0], grey(encoding).color(0, [0; 3]))
+                < 1e-6
+        );
+        pins.push(streamer.pin(id, 0, corner).unwrap());
+    }
+    assert_eq!(streamer.wait(FOREVER).unwrap(), Waited::Resident);
+    assert!(
+        streamer
+            .sample(first, &tiles(4096, Region::new(0, 0, 1, 8)))
+            .unwrap()
+            .iter()
+            .all(|sample| sample.exact)
+    );
+    assert!(matches!(streamer.set_device_budget(5 << 20), Err(Error::Budget { .. })));
+    streamer.set_device_budget(7 << 20).unwrap();
+    let fourth = streamer.add(grey(Encoding::F32), Sampler::point()).unwrap();
+    assert!(matches!(streamer.pin(fourth, 0, corner), Err(Error::Budget { .. })));
+}
+
+#[test]
+fn a_budget_past_what_the_slabs_can_hold_costs_nothing_more() {
+    let mut streamer = Wgpu::streamer(1 << 20);
+    streamer.begin_frame().unwrap().finish().unwrap();
+    assert!(streamer.stats().device_bytes < 16 << 20);
 }
 
 #[test]

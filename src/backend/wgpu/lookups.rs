@@ -63,9 +63,18 @@ impl Program {
     }
 
     fn render(&self, device: &wgpu::Device, format: wgpu::TextureFormat) -> wgpu::RenderPipeline {
-        use wgpu::TextureFormat::{Rg11b10Ufloat, Rgba16Float, Rgba32Float};
-        let takes_light =
-            format.is_srgb() || matches!(format, Rg11b10Ufloat | Rgba16Float | Rgba32Float);
+        use wgpu::TextureFormat::*;
+        let takes_light = format.is_srgb()
+            || matches!(
+                format,
+                R16Float
+                    | Rg16Float
+                    | Rgba16Float
+                    | R32Float
+                    | Rg32Float
+                    | Rgba32Float
+                    | Rg11b10Ufloat
+            );
         device.create_render_pipeline(&wgpu::RenderPipelineDescriptor {
             label: Some("miptail draw"),
             layout: Some(&self.layout),

@@ -50,11 +50,12 @@ fn slab_reader(slabs: u32, name: &str, place: &str, builtin: &str, arguments: &s
         let label = if slab == 0 { "default".into() } else { format!("case {slab}u") };
         format!("        {label} {{ return {builtin}(miptail_slab_{slab}, {arguments}); }}\n")
     };
-    let (cases, slab_pages) = ((0..slabs).map(case).collect::<String>(), SLAB_BLOCKS * BLOCK_PAGES);
+    let cases: String = (0..slabs).map(case).collect();
+    let [block_bits, layer_bits] = [BLOCK_PAGES, SLAB_BLOCKS].map(u32::ilog2);
     format!(
         "\nfn miptail_{name}(page: u32, at: {place}) -> vec4f {{\n    \
-         let layer = page / {BLOCK_PAGES}u % {SLAB_BLOCKS}u;\n    \
-         switch page / {slab_pages}u {{\n{cases}    }}\n}}\n"
+         let layer = extractBits(page, {block_bits}u, {layer_bits}u);\n    \
+         switch page >> ({block_bits}u + {layer_bits}u) {{\n{cases}    }}\n}}\n"
     )
 }
 
@@ -65,9 +66,12 @@ fn quiet_sampling() -> String {
         SAMPLING.lines().filter_map(|line| line.strip_prefix("fn miptail_")?.split_once('('));
     let code = SAMPLING.lines().filter(|line| !line.trim_start().starts_with("//"));
     let code = code.flat_map(|line| [line, "\n"]).collect::<String>();
-    defined.map(|parts| parts.0).chain(["note_use", "note_miss"]).fold(code, |code, name| {
-        code.replace(&format!("miptail_{name}("), &format!("miptail_quiet_{name}("))
-    })
+    defined
+        .map(|parts| parts.0)
+        .chain(["has_reported", "note_use", "note_miss"])
+        .fold(code, |code, name| {
+            code.replace(&format!("miptail_{name}("), &format!("miptail_quiet_{name}("))
+        })
 }
 
 fn buffer_type(ty: wgpu::BufferBindingType) -> wgpu::BindingType {

@@ -176,7 +176,9 @@ impl Residency {
 
     /// How many pages these tiles could have, beside what is pinned and the tails that are in use.
     pub fn room_for(&self, wanted: &Wanted) -> u32 {
-        let room = self.capacity() - self.pinned_pages();
+        let class = self.textures[wanted.slot].desc.class;
+        let room =
+            self.capacity().saturating_sub(self.pinned_footprint(self.pool.limit(), Some(class)));
         let tail_pages = self.entries.count(Tally::TailPages);
         if self.pages_to_pin(wanted) + u64::from(tail_pages) <= room.into() {
             return room;

@@ -73,11 +73,13 @@ impl Residency {
     }
 
     /// Empties a slab that its class can spare, so that another class can have the memory. Returns
-    /// whether there was one. A slab with a pin stays.
+    /// whether there was one. A slab with a pin stays, unless a class would otherwise have none at all.
     pub(super) fn free_a_slab(&mut self) -> bool {
         let has_no_pin =
             |slab: &Slab| !self.pool.tenants(slab.index).any(|tile| self.is_pinned(tile));
-        let slab = self.pool.surplus_slabs().into_iter().find(has_no_pin);
+        let surplus = self.pool.surplus_slabs();
+        let last_resort = || surplus.first().copied().filter(|_| self.pool.is_a_class_shut_out());
+        let slab = surplus.iter().copied().find(has_no_pin).or_else(last_resort);
         slab.inspect(|&slab| _ = self.empty_slabs(&[slab], false)).is_some()
     }
 

@@ -145,6 +145,8 @@ impl Storage {
                 (colors, alpha, nodata)
             }
         };
+        let is_float = matches!(self, Self::Bands(meaning) if meaning.bands.sample_type.is_float());
+        let rounded = nodata.filter(|_| is_float).map(|nodata| f64::from(nodata as f32));
         let decode = self
             .srgb_white()
             .map(|white| move |value: f64| f64::from(srgb::to_linear((value / white) as f32)));
@@ -158,7 +160,9 @@ impl Storage {
                 let (value, is_color) = (term[0], channel < colors);
                 *term = match decode.filter(|_| is_color) {
                     _ if Some(channel) != alpha
-                        && nodata.is_some_and(|nodata| value == nodata || value.is_nan()) =>
+                        && nodata.is_some_and(|nodata| {
+                            value == nodata || value.is_nan() || Some(value) == rounded
+                        }) =>
                     {
                         [0.0; 2]
                     }

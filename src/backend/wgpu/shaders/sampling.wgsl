@@ -6,6 +6,58 @@
 // The library repeats each function of this file with `miptail_quiet_` for `miptail_`. Those write
 // nothing, so they request no tile and keep none.
 
+// Nearly all samples of one tap: inside their levels, short of the tail, and with no miss to report. If the
+// result is not resident, the general path decides.
+fn miptail_read_interior(r: MiptailRecord, p: MiptailPlace, layer: u32, first: u32, last: u32, blend: f32) -> MiptailPart {
+    let fine = miptail_spot(r, p, layer, first);
+    let coarse = miptail_spot(r, p, layer, last);
+    if !(fine.is_inside & coarse.is_inside) {
+        return MiptailPart();
+    }
+    // First with no search, so that the loads overlap: most tiles are in their first cell, and have reported.
+    let fine_key = miptail_key(r.slot, first, fine.tile.x, fine.tile.y);
+    let coarse_key = miptail_key(r.slot, last, coarse.tile.x, coarse.tile.y);
+    let homes = vec2u(fine_key.z, coarse_key.z) >> vec2u(miptail_table_size.cell_shift);
+    let fine_cell = miptail_tables[miptail_table_size.first_cell + homes.x];
+    let coarse_cell = miptail_tables[miptail_table_size.first_cell + homes.y];
+    let has_fine = all(fine_cell.xy == fine_key.xy) & miptail_has_reported(homes.x);
+    let has_coarse = all(coarse_cell.xy == coarse_key.xy) & miptail_has_reported(homes.y);
+    var fine_color = miptail_filter_in_page(r, fine_cell.z, fine.within);
+    var coarse_color = vec4f();
+    if last > first {
+        coarse_color = miptail_filter_in_page(r, coarse_cell.z, coarse.within);
+    }
+
+    var is_resident = true;
+    if !(has_fine & has_coarse) | any(max(fine.within, coarse.within) > 1.0 - r.per_tile) {
+        fine_color = select(vec4f(), fine_color * miptail_page_weight(r, fine.within, vec2u()), has_fine);
+        coarse_color = select(vec4f(), coarse_color * miptail_page_weight(r, coarse.within, vec2u()), has_coarse);
+        // A bit for each page that is still to be read, on each level. The first page comes first, as above,
+        // so that the sum does not depend on which of the two has read it.
+        let fine_pages = miptail_pages(r, fine.within) - u32(has_fine);
+        let coarse_pages = select(0u, miptail_pages(r, coarse.within) - u32(has_coarse), last > first);
+        for (var left = fine_pages | (coarse_pages << 4u); left != 0u; left &= left - 1u) {
+            let bit = firstTrailingBit(left);
+            let next = vec2u(bit, bit >> 1u) & vec2u(1u);
+            let tile = select(fine.tile, coarse.tile, bit > 3u) + next;
+            let within = select(fine.within, coarse.within, bit > 3u);
+            let key = miptail_key(r.slot, first + (bit >> 2u), tile.x, tile.y);
+            let found = miptail_find(key);
+            if found.page == MIPTAIL_NO_PAGE {
+                is_resident = false;
+                break;
+            }
+            let color = miptail_filter_in_page(r, found.page, select(within, vec2f(), next == vec2u(1u)));
+            miptail_note_use(key, found.cell);
+            let part = color * miptail_page_weight(r, within, next);
+            fine_color += select(part, vec4f(), bit > 3u);
+            coarse_color += select(vec4f(), part, bit > 3u);
+        }
+    }
+    let color = mix(fine_color, coarse_color, blend);
+    return MiptailPart(color, is_resident & miptail_is_finite(dot(color, vec4f(1.0))));
+}
+
 // The sample asked for levels up to `last`. The hardware filters within a page. At the edges of pages
 // and levels, and for formats that it cannot filter, the texels are read one by one.
 fn miptail_read_level(r: MiptailRecord, is_volume: bool, t: MiptailTexels, level: u32, last: u32) -> MiptailPart {
@@ -18,8 +70,7 @@ fn miptail_read_level(r: MiptailRecord, is_volume: bool, t: MiptailTexels, level
         let found = miptail_find(key);
         if found.page != MIPTAIL_NO_PAGE {
             let at = vec2f(miptail_in_layer(r, false, level, first, found.page)) + 0.5 + t.fraction.xy;
-            let per_texel = r.per_tile / vec2f(f32(MIPTAIL_PAGES_ACROSS), f32(MIPTAIL_PAGES_DOWN));
-            let color = miptail_filter_in_slab(found.page, at * per_texel);
+            let color = miptail_filter_in_slab(found.page, at * r.per_tile * MIPTAIL_PAGE_SHARE);
             miptail_note_use(key, found.cell);
             // Some filters multiply a texel that has no weight, and so spread an infinite one.
             if miptail_is_finite(color.x + color.y + color.z + color.w) {
@@ -75,6 +126,13 @@ fn miptail_filter_levels(r: MiptailRecord, is_volume: bool, p: MiptailPlace, lay
     var first = u32(level + select(0.5, 0.0, blends));
     var blend = select(0.0, level - f32(first), blends);
     let last = first + u32(blend > 0.0);
+    let is_filtered = (miptail_filter(r) != MIPTAIL_POINT) & (miptail_coding(r) == MIPTAIL_CODING_NATIVE);
+    if is_filtered & !is_volume & (footprint.taps == 1u) & (last < miptail_tail_level(r)) {
+        let interior = miptail_read_interior(r, miptail_folded(r, p), layer, first, last, blend);
+        if interior.is_resident {
+            return MiptailSample(miptail_expand(r, interior.color), true);
+        }
+    }
     let spacing = select(footprint.spacing / r.size, footprint.spacing, p.is_anchored);
 
     var taps = footprint.taps;

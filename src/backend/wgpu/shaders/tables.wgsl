@@ -86,6 +86,10 @@ fn miptail_last_level(r: MiptailRecord) -> u32 {
     return extractBits(r.rows, MIPTAIL_LAST_LEVEL_AT, MIPTAIL_LAST_LEVEL_BITS);
 }
 
+fn miptail_row_stride(r: MiptailRecord) -> u32 {
+    return extractBits(r.rows, MIPTAIL_ROW_STRIDE_AT, MIPTAIL_ROW_STRIDE_BITS);
+}
+
 fn miptail_border(r: MiptailRecord) -> vec4f {
     return bitcast<vec4f>(miptail_tables[r.slot * MIPTAIL_RECORD_UNITS + 3u]);
 }
@@ -111,8 +115,7 @@ fn miptail_key(slot: u32, level: u32, column: u32, row: u32) -> vec3u {
 // The key of the tile at a place in a level's grid, or of the tail that holds it.
 fn miptail_tile_key(r: MiptailRecord, level: u32, tile: vec3u) -> vec3u {
     let is_tail = level >= miptail_tail_level(r);
-    let stride = extractBits(r.rows, MIPTAIL_ROW_STRIDE_AT, MIPTAIL_ROW_STRIDE_BITS);
-    let row = tile.z * select(stride, 1u, is_tail) + tile.y;
+    let row = tile.z * select(miptail_row_stride(r), 1u, is_tail) + tile.y;
     return miptail_key(r.slot, select(level, MIPTAIL_TAIL, is_tail), tile.x, row);
 }
 
@@ -144,11 +147,14 @@ fn miptail_append_report(key: vec3u, why: u32) {
     }
 }
 
+fn miptail_has_reported(cell: u32) -> bool {
+    return atomicLoad(&miptail_feedback[MIPTAIL_SEEN_WORDS + cell]) != 0u;
+}
+
 // Reports a resident tile's use, once a frame.
 fn miptail_note_use(key: vec3u, cell: u32) {
-    let flag = &miptail_feedback[MIPTAIL_SEEN_WORDS + cell];
-    if atomicLoad(flag) == 0u {
-        if atomicExchange(flag, 1u) == 0u {
+    if !miptail_has_reported(cell) {
+        if atomicExchange(&miptail_feedback[MIPTAIL_SEEN_WORDS + cell], 1u) == 0u {
             miptail_append_report(key, MIPTAIL_USED);
         }
     }
@@ -174,6 +180,10 @@ fn miptail_note_miss(key: vec3u, why: u32) {
             return;
         }
     }
+}
+
+fn miptail_quiet_has_reported(cell: u32) -> bool {
+    return true;
 }
 
 fn miptail_quiet_note_use(key: vec3u, cell: u32) {}

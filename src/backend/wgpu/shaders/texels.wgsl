@@ -124,8 +124,58 @@ fn miptail_texels(r: MiptailRecord, is_volume: bool, p: MiptailPlace, layer: u32
     return MiptailTexels(vec3u(size.xy, r.extent.z), vec3i(first.xy, i32(layer)), vec3f(fraction.xy, 0.0));
 }
 
+// The first texel of a bilinear sample, as the column and row of a tile, and a share of that on each axis.
+struct MiptailSpot {
+    tile: vec2u,
+    within: vec2f,
+    // Whether all four texels are inside the level. Otherwise the rest means nothing.
+    is_inside: bool,
+}
+
+// It works in floats where it can, since integer instructions are the slower kind.
+fn miptail_spot(r: MiptailRecord, p: MiptailPlace, layer: u32, level: u32) -> MiptailSpot {
+    let layer_start = vec2u(0u, layer * miptail_row_stride(r));
+    if p.is_anchored {
+        let t = miptail_texels(r, false, p, 0u, level);
+        let first = vec2u(t.first.xy);
+        let shift = miptail_tile_shift(r).xy;
+        let within = (vec2f(first - ((first >> shift) << shift)) + t.fraction.xy) * r.per_tile;
+        return MiptailSpot(layer_start + (first >> shift), within, all(first < t.size.xy - 1u));
+    }
+    let size = vec2f(r.extent.xy >> vec2u(level));
+    let at = p.at.xy * size - 0.5;
+    let tile = vec2u(at * r.per_tile);
+    return MiptailSpot(layer_start + tile, at * r.per_tile - vec2f(tile), all(at >= vec2f()) & all(at < size - 1.0));
+}
+
+// A bit for each page that a spot's texels are in: its own, and those to the right, below and diagonally.
+fn miptail_pages(r: MiptailRecord, within: vec2f) -> u32 {
+    let crosses = within > 1.0 - r.per_tile;
+    return select(1u, 3u, crosses.x) * select(1u, 5u, crosses.y);
+}
+
+// The weight of a spot's texels in its own page, or in the next along some axes.
+fn miptail_page_weight(r: MiptailRecord, within: vec2f, next: vec2u) -> f32 {
+    let beyond = saturate((within - (1.0 - r.per_tile)) / r.per_tile);
+    let weights = select(1.0 - beyond, beyond, next == vec2u(1u));
+    return weights.x * weights.y;
+}
+
+// The hardware's bilinear sample of those of a spot's texels that are in this page.
+fn miptail_filter_in_page(r: MiptailRecord, page: u32, within: vec2f) -> vec4f {
+    let at = vec2f(miptail_in_block(page)) + 0.5 * r.per_tile + min(within, 1.0 - r.per_tile);
+    return miptail_filter_in_slab(page, at * MIPTAIL_PAGE_SHARE);
+}
+
 fn miptail_coding(r: MiptailRecord) -> u32 {
     return extractBits(r.layout_bits, 0u, 4u);
+}
+
+// The share of a slab's layer that a page takes on each axis.
+const MIPTAIL_PAGE_SHARE = 1.0 / vec2f(vec2u(MIPTAIL_PAGES_ACROSS, MIPTAIL_PAGES_DOWN));
+
+fn miptail_in_block(page: u32) -> vec2u {
+    return vec2u(page, page >> countTrailingZeros(MIPTAIL_PAGES_ACROSS)) & (vec2u(MIPTAIL_PAGES_ACROSS, MIPTAIL_PAGES_DOWN) - 1u);
 }
 
 // Where a texel of a level is in a slab's layer, given its page. `corner_in_page` in the library puts
@@ -146,8 +196,7 @@ fn miptail_in_layer(r: MiptailRecord, is_volume: bool, level: u32, texel: vec3u,
     } else if nth > 0u {
         corner = select(vec2u(((nth - 2u) * tile.x) >> 3u, tile.y >> 1u), vec2u(tile.x >> 1u, 0u), nth == 1u);
     }
-    let in_block = vec2u(page % MIPTAIL_PAGES_ACROSS, page / MIPTAIL_PAGES_ACROSS % MIPTAIL_PAGES_DOWN);
-    return (in_block << page_shift) + corner + within.xy;
+    return (miptail_in_block(page) << page_shift) + corner + within.xy;
 }
 
 // The stored channels of one texel, decoded if the device has no format that does so.
