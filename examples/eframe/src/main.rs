@@ -18,6 +18,8 @@ struct SlidePanel {
     /// What the slide is drawn to, and egui's name for it.
     target: Option<(wgpu::Texture, egui::TextureId)>,
     shows_tiles: bool,
+    /// The loads that have failed.
+    errors: Vec<miptail::Error>,
 }
 
 impl SlidePanel {
@@ -31,11 +33,26 @@ impl SlidePanel {
         let extent = streamer.desc(id)?.extent();
         let size = [extent.width, extent.height].map(f64::from);
         let middle = size.map(|side| side / 2.0);
-        Ok(Self { streamer, id, size, middle, scale: None, target: None, shows_tiles: false })
+        Ok(Self {
+            streamer,
+            id,
+            size,
+            middle,
+            scale: None,
+            target: None,
+            shows_tiles: false,
+            errors: Vec::new(),
+        })
     }
 
-    fn target(&mut self, gpu: &RenderState, [width, height]: [u32; 2]) -> (wgpu::Texture, egui::TextureId) {
-        if let Some((_, old)) = self.target.take_if(|(own, _)| [own.width(), own.height()] != [width, height]) {
+    fn target(
+        &mut self,
+        gpu: &RenderState,
+        [width, height]: [u32; 2],
+    ) -> (wgpu::Texture, egui::TextureId) {
+        if let Some((_, old)) =
+            self.target.take_if(|(own, _)| [own.width(), own.height()] != [width, height])
+        {
             gpu.renderer.write().free_texture(&old);
         }
         let make = || {
@@ -46,11 +63,16 @@ impl SlidePanel {
                 sample_count: 1,
                 dimension: wgpu::TextureDimension::D2,
                 format: wgpu::TextureFormat::Rgba8Unorm,
-                usage: wgpu::TextureUsages::RENDER_ATTACHMENT | wgpu::TextureUsages::TEXTURE_BINDING,
+                usage: wgpu::TextureUsages::RENDER_ATTACHMENT
+                    | wgpu::TextureUsages::TEXTURE_BINDING,
                 view_formats: &[],
             });
             let view = texture.create_view(&Default::default());
-            let name = gpu.renderer.write().register_native_texture(&gpu.device, &view, wgpu::FilterMode::Nearest);
+            let name = gpu.renderer.write().register_native_texture(
+                &gpu.device,
+                &view,
+                wgpu::FilterMode::Nearest,
+            );
             (texture, name)
         };
         self.target.get_or_insert_with(make).clone()
@@ -65,30 +87,52 @@ impl SlidePanel {
         // The texel under the pointer follows a drag, and stays there in a zoom.
         let fitted = (self.size[0] / pixels[0]).max(self.size[1] / pixels[1]);
         let (before, dragged) = (self.scale.unwrap_or(fitted), in_pixels(response.drag_delta()));
-        let zoom = ui.input(|input| input.zoom_delta() * (input.smooth_scroll_delta().y / 200.0).exp());
+        let zoom =
+            ui.input(|input| input.zoom_delta() * (input.smooth_scroll_delta().y / 200.0).exp());
         let zoom = if response.hovered() { zoom.into() } else { 1.0 };
         let scale = (before / zoom).min(2.0 * fitted).max(1.0 / 32.0);
         let pointer = in_pixels(response.hover_pos().unwrap_or(rect.center()) - rect.center());
-        self.middle = [0, 1].map(|i| (self.middle[i] + pointer[i] * (before - scale) - dragged[i] * scale).clamp(0.0, self.size[i]));
+        self.middle = [0, 1].map(|i| {
+            (self.middle[i] + pointer[i] * (before - scale) - dragged[i] * scale)
+                .clamp(0.0, self.size[i])
+        });
         self.scale = Some(scale);
 
         let corner = [0, 1].map(|i| self.middle[i] - pixels[i] / 2.0 * scale);
-        let view = Viewport::new(pixels[0] as u32, pixels[1] as u32).at(corner, scale).background([0.8; 3]);
+        let view = Viewport::new(pixels[0] as u32, pixels[1] as u32)
+            .at(corner, scale)
+            .background([0.8; 3]);
         let (texture, name) = self.target(gpu, view.size());
         self.streamer.draw_to(self.id, &view, &texture)?;
-        painter.image(name, rect, Rect::from_min_max(pos2(0.0, 0.0), pos2(1.0, 1.0)), Color32::WHITE);
+        painter.image(
+            name,
+            rect,
+            Rect::from_min_max(pos2(0.0, 0.0), pos2(1.0, 1.0)),
+            Color32::WHITE,
+        );
 
         // An overlay is ordinary egui painting.
         let (desc, level) = (self.streamer.desc(self.id)?, scale.log2() as u32);
         let extent = desc.level_extent(level.min(desc.levels() - 1));
         let on_screen = |texel: [u32; 2]| {
-            let share = [f64::from(texel[0]) / f64::from(extent.width), f64::from(texel[1]) / f64::from(extent.height)];
-            rect.min + [0, 1].map(|i| ((share[i] * self.size[i] - corner[i]) / scale) as f32 / per_point).into()
+            let share = [
+                f64::from(texel[0]) / f64::from(extent.width),
+                f64::from(texel[1]) / f64::from(extent.height),
+            ];
+            rect.min
+                + [0, 1]
+                    .map(|i| ((share[i] * self.size[i] - corner[i]) / scale) as f32 / per_point)
+                    .into()
         };
         let tiles = if self.shows_tiles { self.streamer.resident(self.id)? } else { Vec::new() };
         for (_, tile) in tiles.into_iter().filter(|tile| tile.0 == level) {
             let (first, end) = ([tile.x, tile.y], [tile.x + tile.width, tile.y + tile.height]);
-            painter.rect_stroke(Rect::from_min_max(on_screen(first), on_screen(end)), 0, (1.0, Color32::DARK_GREEN), StrokeKind::Middle);
+            painter.rect_stroke(
+                Rect::from_min_max(on_screen(first), on_screen(end)),
+                0,
+                (1.0, Color32::DARK_GREEN),
+                StrokeKind::Middle,
+            );
         }
         Ok(())
     }
@@ -96,11 +140,23 @@ impl SlidePanel {
 
 impl eframe::App for SlidePanel {
     fn ui(&mut self, ui: &mut egui::Ui, frame: &mut eframe::Frame) {
-        egui::Panel::right("statistics").exact_size(260.0).show(ui, |ui| {
+        egui::Panel::right("statistics").exact_size(200.0).show(ui, |ui| {
             ui.checkbox(&mut self.shows_tiles, "Resident tiles");
             ui.label(format!("Zoom: {:.1}%", 100.0 / self.scale.unwrap_or(1.0)));
             ui.separator();
-            ui.label(self.streamer.summary().to_string());
+            let stats = self.streamer.stats();
+            ui.label(format!(
+                "GPU memory: {} of {} MiB",
+                stats.device_bytes >> 20,
+                stats.budget_bytes >> 20
+            ));
+            ui.label(format!("Resident: {} MiB", stats.tiles.resident_bytes() >> 20));
+            ui.label(format!("Tiles loaded: {}", stats.tiles.loads));
+            ui.label(format!("Tiles evicted: {}", stats.tiles.evictions));
+            self.errors.extend(self.streamer.take_errors());
+            for error in &self.errors {
+                ui.colored_label(Color32::RED, error.to_string());
+            }
         });
         egui::CentralPanel::default().show(ui, |ui| {
             if let Some(Err(error)) = frame.wgpu_render_state().map(|gpu| self.show(ui, gpu)) {

@@ -113,6 +113,7 @@ fn decoder(
     ) -> image::ImageResult<Box<dyn ImageDecoder>> {
         Ok(Box::new(decoder?))
     }
+    #[cfg(any(feature = "pictures", feature = "webp"))]
     let reader = input.reader(0);
     let decoder = match container {
         ImageFormat::Jpeg => boxed(codecs::jpeg::JpegDecoder::new(Cursor::new(jpeg_bytes(input)?))),
