@@ -14,8 +14,9 @@ const WHITE: [u8; 4] = [255; 4];
 const BLACK: [u8; 4] = [0, 0, 0, 255];
 const YELLOW: [u8; 4] = [255, 220, 0, 255];
 
-/// The greatest of 1, 2 and 5 times a power of ten that is at most `most`.
+/// The greatest of 1, 2 and 5 times a power of ten that is at most `most`, but for rounding.
 fn round_length(most: f64) -> f64 {
+    let most = most * (1.0 + 1e-6);
     let power = 10f64.powf(most.log10().floor());
     [5.0, 2.0].map(|step| step * power).into_iter().find(|&length| length <= most).unwrap_or(power)
 }
