@@ -169,11 +169,9 @@ impl Host {
             if seed % 3 == 2 { (3, hints() - Hints::POOLED_ALLOCATION) } else { (1, hints()) };
         let few_slabs = (seed % 6 > 3 && !own.contains(Hints::POOLED_ALLOCATION))
             .then_some(crate::texture::FewSlabs { count: 6, most_blocks: 3 });
-        let world = World::of(
-            Model::with_slabs(3, 4, few_slabs, own),
-            (0..5).map(|_| hints()).collect(),
-            classes,
-        );
+        let mut model = Model::with_slabs(3, 4, few_slabs, own);
+        model.shares = seed % 5 < 2;
+        let world = World::of(model, (0..5).map(|_| hints()).collect(), classes);
         Self { world, rng, pins: Vec::new(), tickets: Vec::new() }
     }
 
@@ -201,6 +199,7 @@ impl Host {
             16 => {
                 let blocks = if rng.u32(..4) == 0 { rng.u32(16..40) } else { rng.u32(1..5) };
                 core.resize(blocks, [30, 1000][rng.usize(..2)]);
+                core.limit_sharing([32, 200][rng.usize(..2)]);
             }
             17 => {
                 core.remove(slot);
@@ -278,7 +277,7 @@ fn random_events_keep_every_invariant_and_leak_nothing() {
         let core = &world.model.core;
         assert!(world.model.is_empty() && core.mapped.is_empty() && core.needed.is_empty());
         assert_eq!(
-            [core.pool.promised(), core.pinned_pages(), core.totals().resident_pages],
+            [core.pool.promised(), core.pinned_pages(), core.totals().resident_bytes() as u32],
             [0; 3]
         );
         assert_eq!((core.pool.spare(), core.array_bytes()), (core.capacity(), 0));

@@ -197,6 +197,7 @@ impl Connect for Wgpu {
             name: "wgpu",
             holds_blocks: device.features().contains(wgpu::Features::TEXTURE_COMPRESSION_BC),
             decodes: false,
+            has_lots: true,
             needs_polling: true,
             charges_by_row: false,
             costs: Costs {

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
+use miptail::BakeOptions;
 
 use crate::Result;
 
@@ -42,10 +43,21 @@ impl Work {
     /// A bar that counts `units`. It shows only on a terminal, and is cleared when it is dropped.
     pub fn progress(&self, units: &str) -> Result<ProgressBar> {
         let style = ProgressStyle::with_template(&format!(
-            "{{wide_bar}} {{pos}}/{{len}} {units}, {{eta}} left"
+            "{{msg}}{{wide_bar}} {{pos}}/{{len}} {units}, {{eta}} left"
         ))?;
         Ok(if self.quiet { ProgressBar::hidden() } else { ProgressBar::no_length() }
             .with_style(style))
+    }
+
+    /// Gives a bake the command's threads, its interruption, and a progress bar with this label.
+    pub fn watch<'a>(&self, options: BakeOptions<'a>, label: &str) -> Result<BakeOptions<'a>> {
+        let bar = self.progress("tiles")?.with_message(crate::text::escaped(label));
+        Ok(options.threads(self.threads()).cancelled_by(&INTERRUPTED).progress(
+            move |done, total| {
+                bar.set_length(total);
+                bar.set_position(done);
+            },
+        ))
     }
 }
 

@@ -4,6 +4,7 @@
 //! the nearest one, tile by tile, through the cache. Any read works by itself, however long it takes.
 //! To keep reads short, the engine first runs a [`Pass`] that makes what they need.
 
+mod blanks;
 mod cache;
 mod cells;
 mod coded;
@@ -59,6 +60,7 @@ pub(crate) struct Pyramid {
     planes: Planes,
     /// For each stored level, how a GPU can decode it, if one can.
     codings: Vec<Option<TileCoding>>,
+    blanks: blanks::Blanks,
     cache: Arc<TileCache>,
     invalidations: AtomicU64,
 }
@@ -88,6 +90,7 @@ impl Pyramid {
             source,
             planes,
             codings,
+            blanks: Default::default(),
             cache,
             invalidations: 0.into(),
         })
@@ -183,6 +186,7 @@ impl Pyramid {
     pub fn invalidate(&self, region: Region) {
         // In this order, a tile that is being made either ignores its stale inputs or is not kept.
         self.invalidations.fetch_add(1, SeqCst);
+        self.blanks.forget();
         self.cache.forget(self.id, |key| {
             let reach = self.desc().reach(region, self.planes.extent(key.plane));
             !reach.intersect(key.region).is_empty()
