@@ -201,11 +201,17 @@ impl Device for Gpu {
     }
 
     fn own_workloads() -> Vec<Workload<Self>> {
-        vec![("hitch", hitch), ("file-hitch", file_hitch), ("sampling", |bench| sampling(bench, "shade_dense", "shade_streamed", 1)),
-("sampling-floor", |bench| sampling(bench, "floor_dense", "floor_streamed", 16)),
-("sampling-incoherent", |bench| sampling(bench, "scattered_dense", "scattered_streamed", 1)),
-("sampling-stochastic", |bench| sampling(bench, "floor_dense", "floor_stochastic", 16)),
-("sampling-bicubic", |bench| sampling(bench, "floor_dense", "floor_bicubic", 16)),]
+        vec![
+            ("hitch", hitch),
+            ("file-hitch", file_hitch),
+            ("sampling", |bench| sampling(bench, "shade_dense", "shade_streamed", 1)),
+            ("sampling-floor", |bench| sampling(bench, "floor_dense", "floor_streamed", 16)),
+            ("sampling-incoherent", |bench| {
+                sampling(bench, "scattered_dense", "scattered_streamed", 1)
+            }),
+            ("sampling-stochastic", |bench| sampling(bench, "floor_dense", "floor_stochastic", 16)),
+            ("sampling-bicubic", |bench| sampling(bench, "floor_dense", "floor_bicubic", 16)),
+        ]
     }
 }
 
@@ -254,7 +260,12 @@ fn added_to_frames<'a>(
 
 /// Whole frames, with the engine's own kernels and the frames in which tiles report their use. They are
 /// drawn by the second of two kernels, and from a dense texture by the first.
-fn sampling(bench: &mut Bench<Gpu>, dense: &str, streamed: &str, anisotropy: u32) -> Result<Measured> {
+fn sampling(
+    bench: &mut Bench<Gpu>,
+    dense: &str,
+    streamed: &str,
+    anisotropy: u32,
+) -> Result<Measured> {
     const FRAMES: u32 = 128;
     let (gpu, source, step) =
         (&bench.device, InRam::new(&bench.noise, 8192, 8192), 1.5f32 / 8192.0);
@@ -266,15 +277,13 @@ fn sampling(bench: &mut Bench<Gpu>, dense: &str, streamed: &str, anisotropy: u32
         array.write(stream, level, desc.level_extent(level).into(), &texels)?;
     }
     let sampler = Sampler::anisotropic(anisotropy).address(Address::Wrap);
-    let texture =
-        TextureObject::new(array.into(), &Sampling::like(&sampler, desc.format()))?;
+    let texture = TextureObject::new(array.into(), &Sampling::like(&sampler, desc.format()))?;
     let (mut streamer, handle) = (bench.streamer(512)?, texture.handle());
     let id = streamer.add(source, sampler)?;
     // Otherwise the filter is ours, which need only come near the hardware's on average.
     let has_same_filter = streamed.ends_with("_streamed") && (anisotropy == 1 || !gpu.is_atlas);
 
-    let (dense, streamed) =
-        (gpu.module.load_function(dense)?, gpu.module.load_function(streamed)?);
+    let (dense, streamed) = (gpu.module.load_function(dense)?, gpu.module.load_function(streamed)?);
     let (mut expected, mut pixels) =
         (stream.alloc_zeros::<u32>(3840 * 2160)?, stream.alloc_zeros::<u32>(3840 * 2160)?);
     let grid =
@@ -310,7 +319,8 @@ fn sampling(bench: &mut Bench<Gpu>, dense: &str, streamed: &str, anisotropy: u32
     let ours = median(9, |_| gpu.time(|| (0..FRAMES).try_for_each(|_| draw(&mut streamer))))?;
     // In software the level differs a little from the hardware's.
     let [pixels, expected] = [stream.clone_dtoh(&pixels)?, stream.clone_dtoh(&expected)?];
-    let pairs = bytemuck::cast_slice::<_, u8>(&pixels).iter().zip(bytemuck::cast_slice::<_, u8>(&expected));
+    let pairs =
+        bytemuck::cast_slice::<_, u8>(&pixels).iter().zip(bytemuck::cast_slice::<_, u8>(&expected));
     let gaps = pairs.map(|(&ours, &theirs)| i64::from(ours) - i64::from(theirs));
     let is_right = match has_same_filter {
         true => gaps.map(i64::abs).max() <= Some(if gpu.is_atlas { 2 } else { 0 }),
