@@ -143,7 +143,7 @@ MIPTAIL_FN bool find_texel(const Record& r, const Place& p, u32 level, u32 k, Sp
 
 // Adds part `k` of a sample of one level, anywhere: a page's share inside the level, and else a
 // texel's. Sets `k` to the next part, or to 0 after the last. The sample asked for levels up to
-// `last`; if that is PATCHED_TAIL, this reads the tail of that name.
+// `last`.
 template <int S, class Place>
 MIPTAIL_FN bool add_part(const Textures& t, const Record& r, const Place& p, u32 layer, u32 level,
                          u32 last, u32& k, float4& sum, float weight) {
@@ -157,7 +157,8 @@ MIPTAIL_FN bool add_part(const Textures& t, const Record& r, const Place& p, u32
         spot = spot.from(k);
     k = k - parts & parts;
     spot.in_layer(r, layer);
-    Search search(t, r.slot, level < r.tail_level() ? level : TAIL, spot.column, spot.row);
+    const bool is_tail = level >= r.tail_level();
+    Search search(t, r.slot, is_tail ? TAIL : level, is_tail ? LOT_COLUMN : spot.column, spot.row);
     const bool is_resident = search.visit(t, why_read(level, last));
     const Record s = reload(t, r);
     if (!is_resident) {

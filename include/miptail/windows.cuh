@@ -57,7 +57,7 @@ struct TexelReader {
     __device__ __forceinline__ void visit(const Textures& t, const Record& r, u32 level, u32 x,
                                           u32 y, u32 layer) {
         const bool is_tail = level >= r.tail_level();
-        const u32 own_column = is_tail ? 0 : x >> r.tile_shift(0),
+        const u32 own_column = is_tail ? t.is_atlas * LOT_COLUMN : x >> r.tile_shift(0),
                   own_row =
                       is_tail ? r.tail_row(layer) : layer * r.row_stride() + (y >> r.tile_shift(1));
         if ((level == tile_level) & (own_column == column) & (own_row == row)) return;

@@ -86,6 +86,8 @@ pub(crate) struct Capabilities {
     pub decodes: bool,
     /// It can put the tail of a tiny texture into a [lot](crate::texture::Page::lot) of a page.
     pub has_lots: bool,
+    /// Its samplers may have been compiled against a header that knew no lots.
+    pub hides_lots: bool,
     /// Fills and frames end without a call of [`Setup::wake`], so the engine must poll for them.
     pub needs_polling: bool,
     /// Each row of tiles costs driver calls, so the engine gathers long rows for a fill.

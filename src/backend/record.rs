@@ -15,7 +15,7 @@ use super::Record;
 use crate::texture::{Block, Channels, Shape};
 
 /// Changes whenever a kernel that was compiled for the old layout would misread the new one.
-pub(super) const VERSION: u32 = 2;
+pub(super) const VERSION: u32 = 1;
 /// A record is this many units of 16 bytes. A cell of the hash table is one.
 pub(super) const UNITS: u32 = 5;
 pub(super) type Units = [[u32; 4]; UNITS as usize];

@@ -14,6 +14,10 @@ use crate::error::require;
 use crate::streamer::Passes;
 use crate::{AnyFrame, Error, Region, TextureId, Viewport};
 
+/// The size of a `miptail::Textures`, for a host that is compiled without CUDA and only passes it on.
+pub const MIPTAIL_TEXTURES_BYTES: usize = 72;
+const _: () = assert!(MIPTAIL_TEXTURES_BYTES == size_of::<Textures>());
+
 /// Begins a frame. On a GPU it runs on `stream`, and `textures` points to a `miptail::Textures` of
 /// `size` bytes, which is the kernels' argument until the frame is finished. The CPU ignores those three.
 /// Until then, calls that change the streamer or wait for it fail.

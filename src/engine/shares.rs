@@ -49,8 +49,8 @@ impl Shares {
         let most_bytes = costs
             .few_slabs
             .map_or(budget, |few| u64::from(few.count * few.most_blocks) * BLOCK_BYTES);
-        // It is never more than half full, so that a search rarely goes past its first cell. Tiles that share
-        // pages have at least two cells for each page, and one for each texture.
+        // Tiles never fill more than half of it, so that a search rarely goes past its first cell. (The second
+        // names of tails can add a sixth.) Tiles that share pages have at least two cells for each page, and one for each texture.
         let pages = (budget.min(most_bytes) / PAGE_BYTES as u64) as u32;
         let cells = (2 * (3 * pages + members as u32 + slots as u32)).max(256).next_power_of_two();
         let sharing_tiles = cells / 2 - pages - members as u32;

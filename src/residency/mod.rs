@@ -150,6 +150,8 @@ pub(crate) struct Residency {
     memory: MemoryPolicy,
     /// Only exact samples are of use, so nothing coarser is worth loading in a tile's place.
     is_offline: bool,
+    /// See `events::names`.
+    hides_lots: bool,
     textures: Slots<Texture>,
     last_tenancy: Tenancy,
     clock: Clock,
@@ -184,6 +186,7 @@ impl Residency {
         Self {
             memory,
             is_offline: false,
+            hides_lots: false,
             textures: Slots::default(),
             last_tenancy: Tenancy::default(),
             clock: Clock::default(),

@@ -52,6 +52,7 @@ impl Connect for Cpu {
             holds_blocks: false,
             decodes: false,
             has_lots: true,
+            hides_lots: false,
             needs_polling: false,
             charges_by_row: false,
             costs: View::COSTS,

@@ -74,6 +74,7 @@ impl Atlas {
             holds_blocks: true,
             decodes: true,
             has_lots: true,
+            hides_lots: true,
             needs_polling: true,
             charges_by_row: false,
             costs: Costs { fixed, slab_blocks: SLAB_BLOCKS, ..tables },

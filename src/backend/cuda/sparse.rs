@@ -50,6 +50,7 @@ impl Sparse {
             holds_blocks: true,
             decodes: true,
             has_lots: false,
+            hides_lots: false,
             needs_polling: true,
             charges_by_row: true,
             costs,

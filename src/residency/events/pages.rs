@@ -168,8 +168,7 @@ impl Residency {
             if pins == 0 {
                 self.recency.insert(group, tile, begun);
             }
-            self.changes
-                .push(Change::Publish(if hole.is_some() { tile.patched() } else { tile }, page));
+            self.publish(tile, page, hole.is_some());
             let is_reload = self.evicted.take(tile, tenancy).is_some();
             let latency = now.saturating_sub(Duration::from_micros(first_asked));
             self.count(tile.slot(), |counts| {
@@ -213,11 +212,7 @@ impl Residency {
             State::Resident(page) => {
                 let is_patched = entry.failure.is_some();
                 self.recency.remove(self.textures[tile.slot()].group(), tile);
-                self.changes.push(Change::Unpublish(if is_patched {
-                    tile.patched()
-                } else {
-                    tile
-                }));
+                self.unpublish(tile, page, is_patched);
                 page
             }
             State::Filling(_, page) => page,
