@@ -1,5 +1,5 @@
-// Draws a textured plane through miptail's texture cache and through OpenImageIO's TextureSystem, and prints the
-// time that each takes.
+// Draws a textured plane through miptail's texture cache and through OpenImageIO's TextureSystem,
+// and prints the time that each takes.
 //
 // usage: texture_system FILE.tx [THREADS]
 //
@@ -26,7 +26,8 @@ struct Footprint {
     float u, v, ddx[2], ddy[2];
 };
 
-// A floor under a view of 60 degrees, with the horizon at its top. Along its bottom, a pixel is 1/8192 of the texture.
+// A floor under a view of 60 degrees, with the horizon at its top. Along its bottom, a pixel is
+// 1/8192 of the texture.
 static Footprint on_floor(int x, int y) {
     const float per_row = 1 / (y + 0.5f), width = HEIGHT / 8192.0f * per_row;
     const float u = (x + 0.5f - WIDTH / 2) * width, v = 1663 * width;
@@ -50,7 +51,8 @@ struct Ours {
         miptail_cache* cache;
         miptail_source* source;
         // OpenImageIO filters sRGB values as they are stored.
-        const miptail_sampler sampler = {.anisotropy = 16, .address = {MIPTAIL_ADDRESS_WRAP, MIPTAIL_ADDRESS_WRAP}, .raw = 1};
+        const miptail_sampler sampler = {
+            .anisotropy = 16, .address = {MIPTAIL_ADDRESS_WRAP, MIPTAIL_ADDRESS_WRAP}, .raw = 1};
         check(miptail_cache_new(uint64_t(megabytes) << 20, 0, &cache));
         check(miptail_source_open(path, nullptr, &source));
         check(miptail_cache_add(cache, source, &sampler, &texture));
@@ -61,7 +63,10 @@ struct Ours {
 
     auto for_this_thread() {
         return [this](const Footprint& f, float* color) {
-            const miptail_lookup lookup = {.position = {f.u, f.v}, .ddx = {f.ddx[0], f.ddx[1]}, .ddy = {f.ddy[0], f.ddy[1]}, .flags = MIPTAIL_LOOKUP_GRADIENTS};
+            const miptail_lookup lookup = {.position = {f.u, f.v},
+                                           .ddx = {f.ddx[0], f.ddx[1]},
+                                           .ddy = {f.ddy[0], f.ddy[1]},
+                                           .flags = MIPTAIL_LOOKUP_GRADIENTS};
             check(miptail_cached_sample(texture, &lookup, color));
         };
     }
@@ -84,8 +89,10 @@ struct Theirs {
         OIIO::TextureOpt options;
         options.swrap = options.twrap = OIIO::TextureOpt::WrapPeriodic;
         options.interpmode = OIIO::TextureOpt::InterpBilinear, options.anisotropic = 16;
-        return [this, options, own = system->get_perthread_info()](const Footprint& f, float* color) mutable {
-            if (!system->texture(handle, own, options, f.u, f.v, f.ddx[0], f.ddx[1], f.ddy[0], f.ddy[1], 3, color))
+        return [this, options, own = system->get_perthread_info()](const Footprint& f,
+                                                                   float* color) mutable {
+            if (!system->texture(handle, own, options, f.u, f.v, f.ddx[0], f.ddx[1], f.ddy[0],
+                                 f.ddy[1], 3, color))
                 require(false, system->geterror());
         };
     }
@@ -97,9 +104,11 @@ static void draw(System& system, int threads, Picture& picture) {
     const auto work = [&] {
         auto sample = system.for_this_thread();
         for (int bucket; (bucket = next++) < WIDTH / BUCKET * (HEIGHT / BUCKET);) {
-            const int left = bucket % (WIDTH / BUCKET) * BUCKET, top = bucket / (WIDTH / BUCKET) * BUCKET;
+            const int left = bucket % (WIDTH / BUCKET) * BUCKET,
+                      top = bucket / (WIDTH / BUCKET) * BUCKET;
             for (int y = top; y < top + BUCKET; y++)
-                for (int x = left; x < left + BUCKET; x++) sample(on_floor(x, y), &picture[4 * (y * WIDTH + x)]);
+                for (int x = left; x < left + BUCKET; x++)
+                    sample(on_floor(x, y), &picture[4 * (y * WIDTH + x)]);
         }
     };
     std::vector<std::jthread> team;
@@ -108,17 +117,20 @@ static void draw(System& system, int threads, Picture& picture) {
 
 // The milliseconds of the first frame, with the opening of the file, or else of the second.
 template <class System>
-static double measure(const char* path, int megabytes, bool is_first, int threads, Picture& picture) {
+static double measure(const char* path, int megabytes, bool is_first, int threads,
+                      Picture& picture) {
     auto started = std::chrono::steady_clock::now();
     System system(path, megabytes);
     draw(system, threads, picture);
     if (!is_first) started = std::chrono::steady_clock::now(), draw(system, threads, picture);
-    return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - started).count();
+    return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - started)
+        .count();
 }
 
 int main(int argc, char** argv) {
     require(argc == 2 || argc == 3, "usage: texture_system FILE.tx [THREADS]");
-    const int threads = std::max(argc == 3 ? std::atoi(argv[2]) : int(std::thread::hardware_concurrency()), 1);
+    const int threads =
+        std::max(argc == 3 ? std::atoi(argv[2]) : int(std::thread::hardware_concurrency()), 1);
     std::printf("OpenImageIO %s, %d threads, median of %d\n", OIIO_VERSION_STRING, threads, RUNS);
     const struct {
         const char* name;
@@ -133,10 +145,13 @@ int main(int argc, char** argv) {
             theirs[run] = measure<Theirs>(argv[1], megabytes, is_first, threads, their_picture);
         }
         for (size_t i = 0; i < our_picture.size(); i++)
-            if (i % 4 < 3) gap += std::fabs(our_picture[i] - their_picture[i]) * 255 / (3 * WIDTH * HEIGHT);
+            if (i % 4 < 3)
+                gap += std::fabs(our_picture[i] - their_picture[i]) * 255 / (3 * WIDTH * HEIGHT);
         require(gap < 2, "the pictures differ");
         std::ranges::sort(ours), std::ranges::sort(theirs);
-        std::printf("%-12s miptail %6.1f ms, OpenImageIO %6.1f ms: %.2f times as fast. They differ by %.2f/255.\n", name,
-                    ours[RUNS / 2], theirs[RUNS / 2], theirs[RUNS / 2] / ours[RUNS / 2], gap);
+        std::printf(
+            "%-12s miptail %6.1f ms, OpenImageIO %6.1f ms: %.2f times as fast. They differ by "
+            "%.2f/255.\n",
+            name, ours[RUNS / 2], theirs[RUNS / 2], theirs[RUNS / 2] / ours[RUNS / 2], gap);
     }
 }

@@ -25,7 +25,11 @@ PICTURE = EARTH[700:1212, 2600:3624].copy()
 RNG = np.random.default_rng(1)
 # The numbers of miptail.h.
 GRADIENTS, DIRECTION, BICUBIC, SMART_BICUBIC, WRAP = 1, 0x10, 0x20, 0x40, 1
-MODES = {0: oiio.InterpMode.Bilinear, BICUBIC: oiio.InterpMode.Bicubic, SMART_BICUBIC: oiio.InterpMode.SmartBicubic}
+MODES = {
+    0: oiio.InterpMode.Bilinear,
+    BICUBIC: oiio.InterpMode.Bicubic,
+    SMART_BICUBIC: oiio.InterpMode.SmartBicubic,
+}
 
 
 class Lookup(ctypes.Structure):
@@ -40,7 +44,12 @@ class Lookup(ctypes.Structure):
 
 
 class Sampler(ctypes.Structure):
-    _fields_ = [("filter", c_uint32), ("anisotropy", c_uint32), ("address", c_uint32 * 3), ("rest", c_uint32 * 19)]
+    _fields_ = [
+        ("filter", c_uint32),
+        ("anisotropy", c_uint32),
+        ("address", c_uint32 * 3),
+        ("rest", c_uint32 * 19),
+    ]
 
 
 def call(name, *arguments):
@@ -51,7 +60,11 @@ class Both:
     """One file, in our texture cache and in OpenImageIO's texture system."""
 
     def __init__(self, name):
-        self.name, self.system, self.options = os.path.abspath(name), oiio.TextureSystem(False), oiio.TextureOpt()
+        self.name, self.system, self.options = (
+            os.path.abspath(name),
+            oiio.TextureSystem(False),
+            oiio.TextureOpt(),
+        )
         self.options.swrap = self.options.twrap = oiio.Wrap.Periodic
         self.options.anisotropic = 16
         cache, source, self.texture = c_void_p(), c_void_p(), c_void_p()
@@ -122,7 +135,10 @@ class Filters(Case):
         # Its Python module has no derivatives, so they are taken over an eighth of a texel.
         for axis, side in enumerate([1024, 512]):
             step = np.eye(2)[axis] / side / 16
-            ahead, behind = (np.array([self.both.theirs(uv + way, flags=BICUBIC) for uv in places]) for way in [step, -step])
+            ahead, behind = (
+                np.array([self.both.theirs(uv + way, flags=BICUBIC) for uv in places])
+                for way in [step, -step]
+            )
             self.assertNear(ours[:, 1 + axis] / side, 8 * (ahead - behind), 2e-3)
 
     def test_minified_colours_are_near_at_any_anisotropy(self):
@@ -141,9 +157,13 @@ class Environments(Case):
     def setUp(self):
         """An OpenEXR latitude-longitude map, in which each texel is its own direction."""
         super().setUp()
-        latitude, longitude = np.meshgrid(np.linspace(np.pi / 2, -np.pi / 2, 256), np.linspace(np.pi, -np.pi, 512), indexing="ij")
+        latitude, longitude = np.meshgrid(
+            np.linspace(np.pi / 2, -np.pi / 2, 256), np.linspace(np.pi, -np.pi, 512), indexing="ij"
+        )
         across = np.cos(latitude)
-        self.compass = np.dstack([np.sin(longitude) * across, np.sin(latitude), np.cos(longitude) * across])
+        self.compass = np.dstack(
+            [np.sin(longitude) * across, np.sin(latitude), np.cos(longitude) * across]
+        )
         write("compass.exr", (0.5 + 0.5 * self.compass).astype(np.float32))
 
     def test_maps_made_by_openexr_point_the_right_way(self):
@@ -151,7 +171,12 @@ class Environments(Case):
             run(f"exrenvmap -li {flags} compass.exr map.exr")
             both, toward = Both("map.exr"), directions(3000)
             for spread in [0, 0.06]:
-                ours = [both.ours(d, np.cross(d, [spread, 0, 0]), np.cross(d, [0, spread, 0]), DIRECTION)[0] for d in toward]
+                ours = [
+                    both.ours(
+                        d, np.cross(d, [spread, 0, 0]), np.cross(d, [0, spread, 0]), DIRECTION
+                    )[0]
+                    for d in toward
+                ]
                 self.assertNear(ours, 0.5 + 0.5 * toward, 0.004 + spread / 4)
 
     def test_latitude_and_longitude_are_as_in_openimageio(self):
@@ -164,14 +189,26 @@ class Environments(Case):
             ours = [both.ours(d, flags=DIRECTION)[0] for d in toward]
             # In a TIFF it takes +z for up and +x for the middle.
             own = toward if name == "map.exr" else toward[:, [2, 0, 1]] * [1, -1, 1]
-            theirs = [both.system.environment(both.name, both.options, tuple(d), (0, 0, 0), (0, 0, 0), 3) for d in own]
+            theirs = [
+                both.system.environment(both.name, both.options, tuple(d), (0, 0, 0), (0, 0, 0), 3)
+                for d in own
+            ]
             self.assertNear(ours, theirs, 2e-3)
 
     def test_a_cube_keeps_its_directions_in_every_container(self):
         s, t = np.meshgrid(*[(np.arange(64) + 0.5) / 32 - 1] * 2)
         one = np.ones_like(s)
-        faces = [[one, -t, -s], [-one, -t, s], [s, one, t], [s, -one, -t], [s, -t, one], [-s, -t, -one]]
-        faces = [0.5 + 0.5 * np.dstack(face) / np.sqrt(1 + s * s + t * t)[..., None] for face in faces]
+        faces = [
+            [one, -t, -s],
+            [-one, -t, s],
+            [s, one, t],
+            [s, -one, -t],
+            [s, -t, one],
+            [-s, -t, -one],
+        ]
+        faces = [
+            0.5 + 0.5 * np.dstack(face) / np.sqrt(1 + s * s + t * t)[..., None] for face in faces
+        ]
         grid = np.vstack([np.hstack(faces[0::2]), np.hstack(faces[1::2])])
         write("grid.tif", grid.astype(np.float32), textureformat="CubeFace Environment")
         for name in ["a.dds", "a.ktx2"]:
@@ -179,14 +216,22 @@ class Environments(Case):
         toward = directions(2000)
         for name, limit in [("grid.tif", 0.004), ("a.dds", 0.04), ("a.ktx2", 0.04)]:
             both = Both(name)
-            self.assertNear([both.ours(d, flags=DIRECTION)[0] for d in toward], 0.5 + 0.5 * toward, limit)
+            self.assertNear(
+                [both.ours(d, flags=DIRECTION)[0] for d in toward], 0.5 + 0.5 * toward, limit
+            )
         self.assertEqual(oiio.ImageBuf("a.dds").spec()["textureformat"], "CubeFace Environment")
 
 
 class Baking(Case):
     def test_it_decodes_our_blocks(self):
         write("a.png", PICTURE)
-        for kind, channels, decibels in [("bc1", 3, 35), ("bc3", 3, 35), ("bc4", 1, 42), ("bc5", 2, 42), ("bc7", 3, 42)]:
+        for kind, channels, decibels in [
+            ("bc1", 3, 35),
+            ("bc3", 3, 35),
+            ("bc4", 1, 42),
+            ("bc5", 2, 42),
+            ("bc7", 3, 42),
+        ]:
             run(f"miptail bake a.png {kind}.dds --compression {kind}")
             error = read(f"{kind}.dds")[..., :channels] - PICTURE[..., :channels] / 255
             self.assertGreater(-10 * np.log10(np.mean(error**2)), decibels, kind)
@@ -203,11 +248,16 @@ class Baking(Case):
         for name in ["accept_untiled", "accept_unmipped"]:
             both.system.attribute(name, 0)
         spec = both.system.imagespec(both.name)
-        self.assertEqual((spec.tile_width, spec["textureformat"], spec["wrapmodes"]), (64, "Plain Texture", "periodic,clamp"))
+        self.assertEqual(
+            (spec.tile_width, spec["textureformat"], spec["wrapmodes"]),
+            (64, "Plain Texture", "periodic,clamp"),
+        )
         for level in [0, 2, 5]:
             step, places = 2**level / 1001, RNG.uniform(0, 1, (300, 2))
             ours = [both.ours(uv, (step, 0), (0, 2 * step))[0] for uv in places]
-            self.assertNear(ours, [both.theirs(uv, (step, 0), (0, 2 * step)) for uv in places], 0.1, 0.01)
+            self.assertNear(
+                ours, [both.theirs(uv, (step, 0), (0, 2 * step)) for uv in places], 0.1, 0.01
+            )
 
 
 unittest.main()

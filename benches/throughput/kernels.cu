@@ -39,8 +39,8 @@ static __device__ unsigned int hash(unsigned int word) {
     return word ^ word >> 16;
 }
 
-// `step` is 1.5 texels. The gradients differ from thread to thread as far as the compiler knows, as a
-// renderer's do.
+// `step` is 1.5 texels. The gradients differ from thread to thread as far as the compiler knows, as
+// a renderer's do.
 static __device__ Footprint face_on(int x, int y, float step) {
     const float2 uv = {0.01f + x * step, 0.01f + y * step};
     const float tiny = uv.x * 1e-12f;
@@ -67,28 +67,42 @@ static __device__ void shade(Scene scene, float step, unsigned int* pixels, Samp
     pixels[y * 3840 + x] = pack(sample(scene(x, y, step), y * 3840 + x));
 }
 
-#define KERNELS(name, scene) \
-    extern "C" __global__ void name##_dense(cudaTextureObject_t texture, float step, unsigned int* pixels) { \
-        shade(scene, step, pixels, [&](Footprint f, int) { return tex2DGrad<float4>(texture, f.uv.x, f.uv.y, f.ddx, f.ddy); }); \
-    } \
-    extern "C" __global__ void name##_streamed(miptail::Textures textures, miptail::TextureId id, float step, unsigned int* pixels) { \
-        shade(scene, step, pixels, [&](Footprint f, int) { return miptail::sample_grad(textures, id, f.uv, f.ddx, f.ddy); }); \
+#define KERNELS(name, scene)                                                                      \
+    extern "C" __global__ void name##_dense(cudaTextureObject_t texture, float step,              \
+                                            unsigned int* pixels) {                               \
+        shade(scene, step, pixels, [&](Footprint f, int) {                                        \
+            return tex2DGrad<float4>(texture, f.uv.x, f.uv.y, f.ddx, f.ddy);                      \
+        });                                                                                       \
+    }                                                                                             \
+    extern "C" __global__ void name##_streamed(miptail::Textures textures, miptail::TextureId id, \
+                                               float step, unsigned int* pixels) {                \
+        shade(scene, step, pixels, [&](Footprint f, int) {                                        \
+            return miptail::sample_grad(textures, id, f.uv, f.ddx, f.ddy);                        \
+        });                                                                                       \
     }
 
 KERNELS(shade, face_on)
 KERNELS(floor, on_floor)
 KERNELS(scattered, scattered)
 
-extern "C" __global__ void floor_stochastic(miptail::Textures textures, miptail::TextureId id, float step, unsigned int* pixels) {
+extern "C" __global__ void floor_stochastic(miptail::Textures textures, miptail::TextureId id,
+                                            float step, unsigned int* pixels) {
     shade(on_floor, step, pixels, [&](Footprint f, int pixel) {
         const unsigned int bits = hash(pixel);
-        const auto random = [&](int byte) { return __uint_as_float(0x3f804000u | (bits >> 8 * byte & 255) << 15) - 1.0f; };
-        return miptail::sample_stochastic(textures, id, miptail::TextureLookup::by_grad(f.uv, f.ddx, f.ddy), miptail::Interpolation::Plain, {random(0), random(1), random(2), random(3)});
+        const auto random = [&](int byte) {
+            return __uint_as_float(0x3f804000u | (bits >> 8 * byte & 255) << 15) - 1.0f;
+        };
+        return miptail::sample_stochastic(
+            textures, id, miptail::TextureLookup::by_grad(f.uv, f.ddx, f.ddy),
+            miptail::Interpolation::Plain, {random(0), random(1), random(2), random(3)});
     });
 }
 
-extern "C" __global__ void floor_bicubic(miptail::Textures textures, miptail::TextureId id, float step, unsigned int* pixels) {
+extern "C" __global__ void floor_bicubic(miptail::Textures textures, miptail::TextureId id,
+                                         float step, unsigned int* pixels) {
     shade(on_floor, step, pixels, [&](Footprint f, int) {
-        return miptail::sample_filtered(textures, id, miptail::TextureLookup::by_grad(f.uv, f.ddx, f.ddy), miptail::Interpolation::SmartBicubic);
+        return miptail::sample_filtered(textures, id,
+                                        miptail::TextureLookup::by_grad(f.uv, f.ddx, f.ddy),
+                                        miptail::Interpolation::SmartBicubic);
     });
 }

@@ -1,5 +1,5 @@
-// An OptiX host: `globe IMAGE [sparse|atlas]` puts a picture on a globe and on the floor under it, and writes
-// globe.ppm.
+// An OptiX host: `globe IMAGE [sparse|atlas]` puts a picture on a globe and on the floor under it,
+// and writes globe.ppm.
 
 #include <cuda_runtime.h>
 #include <optix_function_table_definition.h>
@@ -22,7 +22,9 @@ static void require(bool holds, const char* otherwise) {
 }
 
 static void check(cudaError_t error) { require(error == cudaSuccess, cudaGetErrorString(error)); }
-static void check(OptixResult result) { require(result == OPTIX_SUCCESS, optixGetErrorString(result)); }
+static void check(OptixResult result) {
+    require(result == OPTIX_SUCCESS, optixGetErrorString(result));
+}
 static void check(miptail_status status) { require(status == MIPTAIL_OK, miptail_last_error()); }
 
 // It lasts as long as the program.
@@ -46,7 +48,8 @@ static void build_scene(OptixDeviceContext context, Parameters& parameters) {
         for (const float2 own : quad) {
             const float2 uv = {(cell % 128 + own.x) / 128, (cell / 128 + own.y) / 64};
             const float longitude = 6.2831853f * (uv.x - 0.55f), ring = std::sin(3.1415927f * uv.y);
-            corners.push_back({ring * std::sin(longitude), 1 + std::cos(3.1415927f * uv.y), ring * std::cos(longitude)});
+            corners.push_back({ring * std::sin(longitude), 1 + std::cos(3.1415927f * uv.y),
+                               ring * std::cos(longitude)});
             uvs.push_back(uv);
         }
     }
@@ -55,14 +58,19 @@ static void build_scene(OptixDeviceContext context, Parameters& parameters) {
 
     const CUdeviceptr vertices = CUdeviceptr(parameters.corners);
     const unsigned flags = OPTIX_GEOMETRY_FLAG_NONE;
-    const OptixBuildInput input = {
-        .type = OPTIX_BUILD_INPUT_TYPE_TRIANGLES,
-        .triangleArray = {.vertexBuffers = &vertices, .numVertices = unsigned(corners.size()), .vertexFormat = OPTIX_VERTEX_FORMAT_FLOAT3, .flags = &flags, .numSbtRecords = 1}};
+    const OptixBuildInput input = {.type = OPTIX_BUILD_INPUT_TYPE_TRIANGLES,
+                                   .triangleArray = {.vertexBuffers = &vertices,
+                                                     .numVertices = unsigned(corners.size()),
+                                                     .vertexFormat = OPTIX_VERTEX_FORMAT_FLOAT3,
+                                                     .flags = &flags,
+                                                     .numSbtRecords = 1}};
     const OptixAccelBuildOptions options = {.operation = OPTIX_BUILD_OPERATION_BUILD};
     OptixAccelBufferSizes sizes;
     check(optixAccelComputeMemoryUsage(context, &options, &input, 1, &sizes));
-    check(optixAccelBuild(context, nullptr, &options, &input, 1, CUdeviceptr(on_device<char>(sizes.tempSizeInBytes)), sizes.tempSizeInBytes,
-                          CUdeviceptr(on_device<char>(sizes.outputSizeInBytes)), sizes.outputSizeInBytes, &parameters.scene, nullptr, 0));
+    check(optixAccelBuild(
+        context, nullptr, &options, &input, 1, CUdeviceptr(on_device<char>(sizes.tempSizeInBytes)),
+        sizes.tempSizeInBytes, CUdeviceptr(on_device<char>(sizes.outputSizeInBytes)),
+        sizes.outputSizeInBytes, &parameters.scene, nullptr, 0));
 }
 
 static OptixPipeline build_pipeline(OptixDeviceContext context, OptixShaderBindingTable& table) {
@@ -70,14 +78,20 @@ static OptixPipeline build_pipeline(OptixDeviceContext context, OptixShaderBindi
     const std::string ptx(std::istreambuf_iterator<char>(file), {});
     require(!ptx.empty(), PROGRAMS_PTX " cannot be read");
     const OptixModuleCompileOptions for_module = {};
-    const OptixPipelineCompileOptions for_pipeline = {.traversableGraphFlags = OPTIX_TRAVERSABLE_GRAPH_FLAG_ALLOW_SINGLE_GAS, .numPayloadValues = 4, .numAttributeValues = 2, .pipelineLaunchParamsVariableName = "parameters"};
+    const OptixPipelineCompileOptions for_pipeline = {
+        .traversableGraphFlags = OPTIX_TRAVERSABLE_GRAPH_FLAG_ALLOW_SINGLE_GAS,
+        .numPayloadValues = 4,
+        .numAttributeValues = 2,
+        .pipelineLaunchParamsVariableName = "parameters"};
     OptixModule module;
-    check(optixModuleCreate(context, &for_module, &for_pipeline, ptx.data(), ptx.size(), nullptr, nullptr, &module));
+    check(optixModuleCreate(context, &for_module, &for_pipeline, ptx.data(), ptx.size(), nullptr,
+                            nullptr, &module));
 
     const OptixProgramGroupDesc programs[] = {
         {.kind = OPTIX_PROGRAM_GROUP_KIND_RAYGEN, .raygen = {module, "__raygen__pixel"}},
         {.kind = OPTIX_PROGRAM_GROUP_KIND_MISS, .miss = {module, "__miss__sky"}},
-        {.kind = OPTIX_PROGRAM_GROUP_KIND_HITGROUP, .hitgroup = {module, "__closesthit__textured"}}};
+        {.kind = OPTIX_PROGRAM_GROUP_KIND_HITGROUP,
+         .hitgroup = {module, "__closesthit__textured"}}};
     const OptixProgramGroupOptions for_groups = {};
     OptixProgramGroup groups[3];
     check(optixProgramGroupCreate(context, programs, 3, &for_groups, nullptr, nullptr, groups));
@@ -86,12 +100,18 @@ static OptixPipeline build_pipeline(OptixDeviceContext context, OptixShaderBindi
     alignas(OPTIX_SBT_RECORD_ALIGNMENT) char headers[3 * RECORD];
     for (int i = 0; i < 3; i++) check(optixSbtRecordPackHeader(groups[i], headers + i * RECORD));
     const CUdeviceptr records = CUdeviceptr(on_device(sizeof headers, headers));
-    table = {.raygenRecord = records, .missRecordBase = records + RECORD, .missRecordStrideInBytes = RECORD, .missRecordCount = 1,
-             .hitgroupRecordBase = records + 2 * RECORD, .hitgroupRecordStrideInBytes = RECORD, .hitgroupRecordCount = 1};
+    table = {.raygenRecord = records,
+             .missRecordBase = records + RECORD,
+             .missRecordStrideInBytes = RECORD,
+             .missRecordCount = 1,
+             .hitgroupRecordBase = records + 2 * RECORD,
+             .hitgroupRecordStrideInBytes = RECORD,
+             .hitgroupRecordCount = 1};
 
     const OptixPipelineLinkOptions for_linking = {.maxTraceDepth = 1};
     OptixPipeline pipeline;
-    check(optixPipelineCreate(context, &for_pipeline, &for_linking, groups, 3, nullptr, nullptr, &pipeline));
+    check(optixPipelineCreate(context, &for_pipeline, &for_linking, groups, 3, nullptr, nullptr,
+                              &pipeline));
     return pipeline;
 }
 
@@ -110,9 +130,12 @@ static int64_t pass(void* user, const uint32_t* items, size_t count, uint32_t* m
     check(cudaMemcpyAsync(r.items, items, 4 * count, cudaMemcpyDefault, r.stream));
     check(cudaMemsetAsync(r.parameters.missed, 0, 4, r.stream));
 
-    check(miptail_begin_frame(r.streamer, r.stream, &r.parameters.textures, sizeof r.parameters.textures));
-    check(cudaMemcpyAsync(r.device_parameters, &r.parameters, sizeof(Parameters), cudaMemcpyDefault, r.stream));
-    check(optixLaunch(r.pipeline, r.stream, CUdeviceptr(r.device_parameters), sizeof(Parameters), &r.table, count, 1, 1));
+    check(miptail_begin_frame(r.streamer, r.stream, &r.parameters.textures,
+                              sizeof r.parameters.textures));
+    check(cudaMemcpyAsync(r.device_parameters, &r.parameters, sizeof(Parameters), cudaMemcpyDefault,
+                          r.stream));
+    check(optixLaunch(r.pipeline, r.stream, CUdeviceptr(r.device_parameters), sizeof(Parameters),
+                      &r.table, count, 1, 1));
     check(miptail_finish_frame(r.streamer));
 
     unsigned misses;
@@ -124,12 +147,15 @@ static int64_t pass(void* user, const uint32_t* items, size_t count, uint32_t* m
 
 int main(int argc, char** argv) {
     const std::string backend = argc == 3 ? argv[2] : "atlas";
-    require((argc == 2 || argc == 3) && (backend == "atlas" || backend == "sparse"), "usage: globe IMAGE [sparse|atlas]");
+    require((argc == 2 || argc == 3) && (backend == "atlas" || backend == "sparse"),
+            "usage: globe IMAGE [sparse|atlas]");
     Renderer r = {};
     check(cudaStreamCreateWithFlags(&r.stream, cudaStreamNonBlocking));
-    require(optixInit() == OPTIX_SUCCESS, "the driver has no OptiX, or is older than these headers");
+    require(optixInit() == OPTIX_SUCCESS,
+            "the driver has no OptiX, or is older than these headers");
     const OptixDeviceContextOptions logging = {
-        .logCallbackFunction = [](unsigned, const char*, const char* text, void*) { std::fprintf(stderr, "OptiX: %s\n", text); },
+        .logCallbackFunction = [](unsigned, const char*, const char* text,
+                                  void*) { std::fprintf(stderr, "OptiX: %s\n", text); },
         .logCallbackLevel = 3};
     OptixDeviceContext context;
     check(optixDeviceContextCreate(nullptr, &logging, &context));
@@ -142,9 +168,11 @@ int main(int argc, char** argv) {
     check(cudaDeviceSynchronize());
 
     const miptail_config config = {.device_budget = 16 << 20};
-    const miptail_sampler sampler = {.anisotropy = 16, .address = {MIPTAIL_ADDRESS_WRAP, MIPTAIL_ADDRESS_WRAP}};
+    const miptail_sampler sampler = {.anisotropy = 16,
+                                     .address = {MIPTAIL_ADDRESS_WRAP, MIPTAIL_ADDRESS_WRAP}};
     miptail_source* source;
-    check(miptail_streamer_new(backend == "atlas" ? MIPTAIL_BACKEND_ATLAS : MIPTAIL_BACKEND_SPARSE, r.stream, &config, &r.streamer));
+    check(miptail_streamer_new(backend == "atlas" ? MIPTAIL_BACKEND_ATLAS : MIPTAIL_BACKEND_SPARSE,
+                               r.stream, &config, &r.streamer));
     check(miptail_source_open(argv[1], nullptr, &source));
     check(miptail_add(r.streamer, source, &sampler, nullptr, &r.parameters.texture));
     miptail_source_free(source);

@@ -1,5 +1,5 @@
-// A path tracer: marbles on a bumpy map, under the sun and an environment map. Each thread makes one whole pixel,
-// or says that it missed.
+// A path tracer: marbles on a bumpy map, under the sun and an environment map. Each thread makes
+// one whole pixel, or says that it missed.
 
 #include "miptail.cuh"
 
@@ -63,36 +63,46 @@ struct Surface {
     bool exact;
 };
 
-// Bicubic where it is magnified, since the slope of a bilinear filter would show each texel as a facet.
-static __device__ Surface on_map(const miptail::Textures& textures, miptail::TextureId map, float3 at, float3 way, miptail::RayCone cone) {
+// Bicubic where it is magnified, since the slope of a bilinear filter would show each texel as a
+// facet.
+static __device__ Surface on_map(const miptail::Textures& textures, miptail::TextureId map,
+                                 float3 at, float3 way, miptail::RayCone cone) {
     float2 ddx, ddy;
     cone.gradients(way, {MEMBER, 0, 0}, {0, 0, MEMBER}, &ddx, &ddy);
     const float2 uv = {(at.x - MAP_LEFT) / MEMBER, (at.z - MAP_FRONT) / MEMBER};
     float4 du, dv;
     bool exact;
-    const float4 color = miptail::sample_derivatives(textures, map, miptail::TextureLookup::by_grad(uv, ddx, ddy),
-                                                     miptail::Interpolation::SmartBicubic, &du, &dv, &exact);
-    return {{color.x, color.y, color.z}, unit({-RELIEF / MEMBER * du.y, 1, -RELIEF / MEMBER * dv.y}), exact};
+    const float4 color =
+        miptail::sample_derivatives(textures, map, miptail::TextureLookup::by_grad(uv, ddx, ddy),
+                                    miptail::Interpolation::SmartBicubic, &du, &dv, &exact);
+    return {{color.x, color.y, color.z},
+            unit({-RELIEF / MEMBER * du.y, 1, -RELIEF / MEMBER * dv.y}),
+            exact};
 }
 
 // One texel for each path. The paths of a pixel then do the filtering between them.
-static __device__ Surface on_marble(const miptail::Textures& textures, const Marble& marble, float3 normal, float3 way,
-                                    miptail::RayCone cone, Random& random) {
+static __device__ Surface on_marble(const miptail::Textures& textures, const Marble& marble,
+                                    float3 normal, float3 way, miptail::RayCone cone,
+                                    Random& random) {
     const float ring = fmaxf(hypotf(normal.x, normal.z), 1e-3f);
-    const float3 east = {-normal.z, 0, normal.x}, south = {normal.x * normal.y / ring, -ring, normal.z * normal.y / ring};
+    const float3 east = {-normal.z, 0, normal.x},
+                 south = {normal.x * normal.y / ring, -ring, normal.z * normal.y / ring};
     float2 ddx, ddy;
     cone.gradients(way, east * (2 * PI * marble.radius), south * (PI * marble.radius), &ddx, &ddy);
-    const float2 uv = {atan2f(normal.x, -normal.z) / (2 * PI) + marble.spin, acosf(normal.y * 0.99999f) / PI};
+    const float2 uv = {atan2f(normal.x, -normal.z) / (2 * PI) + marble.spin,
+                       acosf(normal.y * 0.99999f) / PI};
     const float4 choices = {random.next(), random.next(), random.next(), random.next()};
     bool exact;
-    const float4 color = miptail::sample_stochastic(textures, marble.texture, miptail::TextureLookup::by_grad(uv, ddx, ddy),
-                                                    miptail::Interpolation::SmartBicubic, choices, &exact);
+    const float4 color = miptail::sample_stochastic(
+        textures, marble.texture, miptail::TextureLookup::by_grad(uv, ddx, ddy),
+        miptail::Interpolation::SmartBicubic, choices, &exact);
     return {{color.x, color.y, color.z}, normal, exact};
 }
 
-extern "C" __global__ void trace(miptail::Textures textures, miptail::TextureId map, miptail::TextureId sky,
-                                 const Marble* marbles, int count, const unsigned int* items,
-                                 unsigned int length, uchar4* pixels, unsigned int* missed) {
+extern "C" __global__ void trace(miptail::Textures textures, miptail::TextureId map,
+                                 miptail::TextureId sky, const Marble* marbles, int count,
+                                 const unsigned int* items, unsigned int length, uchar4* pixels,
+                                 unsigned int* missed) {
     const unsigned int thread = blockIdx.x * blockDim.x + threadIdx.x;
     if (thread >= length) return;
     // Items run block by block, so that neighbours in a pass share tiles.
@@ -111,15 +121,17 @@ extern "C" __global__ void trace(miptail::Textures textures, miptail::TextureId 
                     down = (y + random.next() - HEIGHT / 2) * pixel;
         float3 from = {3, 9, -13}, way = unit(ahead + float3{across, 0, 0} - up * down),
                weight = {1, 1, 1};
-        // The ray is a cone, whose footprint chooses the level. It is narrow, since a pixel has many.
+        // The ray is a cone, whose footprint chooses the level. It is narrow, since a pixel has
+        // many.
         miptail::RayCone cone = {0, pixel / 4};
         float distance;
         for (int bounce = 0; bounce < BOUNCES; bounce++) {
             const int i = hit(marbles, count, from, way, distance);
             if (i < 0) {
                 bool exact;
-                const float4 light = miptail::sample_filtered(textures, sky, miptail::TextureLookup::by_direction_cone(way, cone.spread),
-                                                              miptail::Interpolation::Plain, &exact);
+                const float4 light = miptail::sample_filtered(
+                    textures, sky, miptail::TextureLookup::by_direction_cone(way, cone.spread),
+                    miptail::Interpolation::Plain, &exact);
                 sum = sum + weight * float3{light.x, light.y, light.z}, all_exact &= exact;
                 break;
             }
@@ -133,8 +145,9 @@ extern "C" __global__ void trace(miptail::Textures textures, miptail::TextureId 
                 continue;
             }
 
-            const Surface surface = is_marble ? on_marble(textures, marbles[i], normal, way, cone, random)
-                                              : on_map(textures, map, from, way, cone);
+            const Surface surface = is_marble
+                                        ? on_marble(textures, marbles[i], normal, way, cone, random)
+                                        : on_map(textures, map, from, way, cone);
             weight = weight * surface.color, all_exact &= surface.exact;
             const float3 light = unit(sun + random.direction() * 0.06f);
             const float facing = dot(light, surface.normal);

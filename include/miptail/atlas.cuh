@@ -212,11 +212,11 @@ enum Outcome { READ, MISSED, NOT_CLEAR };
 // Nearly all samples of several taps. Each page that the line crosses is found once, and gets all
 // the taps, since those that fall outside it add black. The place has been folded.
 //
-// If it `REPORTS`, it reads nothing and reports the misses. Doing both at once takes too many registers.
+// If it `REPORTS`, it reads nothing and reports the misses. Doing both at once takes too many
+// registers.
 template <int S, bool REPORTS, class Place>
-MIPTAIL_FN Outcome filter_line(const Textures& t, const Record& record, const Place& p,
-                               u32 layer, u32 first, float blend, u32 taps, float2 step,
-                               float4& sum) {
+MIPTAIL_FN Outcome filter_line(const Textures& t, const Record& record, const Place& p, u32 layer,
+                               u32 first, float blend, u32 taps, float2 step, float4& sum) {
     u32 level = first + (blend > 0.0f);
     if (level >= record.tail_level()) return NOT_CLEAR;
     sum = {0.0f, 0.0f, 0.0f, 0.0f};
@@ -253,8 +253,8 @@ MIPTAIL_FN Outcome filter_line(const Textures& t, const Record& record, const Pl
 
 // The mean of `taps` samples, `step` texels apart.
 template <int S, class Place>
-MIPTAIL_FN float4 sample_atlas(const Textures& t, const Record& r, Place p, u32 layer,
-                               float level, u32 taps, float2 step, bool* exact) {
+MIPTAIL_FN float4 sample_atlas(const Textures& t, const Record& r, Place p, u32 layer, float level,
+                               u32 taps, float2 step, bool* exact) {
     level = fmaxf(level, 0.0f);
     u32 first = whole(r.filter() == TRILINEAR ? level : level + 0.5f);
     float blend = r.filter() == TRILINEAR ? level - first : 0.0f;
@@ -271,9 +271,12 @@ MIPTAIL_FN float4 sample_atlas(const Textures& t, const Record& r, Place p, u32 
         const bool has_room = inside.room(r) > 0.0f;
         if (has_room) p = inside, step = heading;
         step = {opaque(step.x), opaque(step.y)};
-        Outcome outcome = has_room ? filter_line<S, false>(t, r, p, layer, first, blend, taps, step, sum) : NOT_CLEAR;
+        Outcome outcome = has_room
+                              ? filter_line<S, false>(t, r, p, layer, first, blend, taps, step, sum)
+                              : NOT_CLEAR;
         if (outcome == READ) return answer(expand(reload(t, r), sum), true, exact);
-        if (outcome == MISSED) outcome = filter_line<S, true>(t, r, p, layer, first, blend, taps, step, sum);
+        if (outcome == MISSED)
+            outcome = filter_line<S, true>(t, r, p, layer, first, blend, taps, step, sum);
         // The loop below sums in another order, so it only finds a stand-in for a line that missed.
         is_exact = outcome == NOT_CLEAR;
     }

@@ -15,7 +15,8 @@ enum Why { ASKED = 0, PARENT = 1, ANCESTOR = 2, USED = 3 };
 enum { RECORD_VERSION = 1, RECORD_UNITS = 5, SLOT_BITS = 20, TEXTURES_BYTES = 72 };
 // The level numbers that name a mip tail, and a tail that was made around unreadable tiles.
 enum { TAIL = 31, PATCHED_TAIL = 30 };
-// On `atlas`, a tail that may be in a lot is named by this column. Kernels that know no lots look in column 0.
+// On `atlas`, a tail that may be in a lot is named by this column. Kernels that know no lots look
+// in column 0.
 enum { LOT_COLUMN = 1 };
 // From this bit up, a page names a lot of itself: 4^n, plus its index among that many.
 enum { LOT_AT = 25 };
@@ -212,7 +213,8 @@ struct Search {
 // The search for a tail that was made around unreadable tiles. It stands in, but is never exact.
 template <int S>
 MIPTAIL_FN Search patched_tail(const Textures& t, const Record& r, u32 layer) {
-    return Search(t, r.slot, PATCHED_TAIL, t.is_atlas ? LOT_COLUMN : 0, S == LAYERED ? r.tail_row(layer) : 0);
+    return Search(t, r.slot, PATCHED_TAIL, t.is_atlas ? LOT_COLUMN : 0,
+                  S == LAYERED ? r.tail_row(layer) : 0);
 }
 
 // Why a sample that asked for levels up to `last` reads `level`.

@@ -54,8 +54,6 @@ enum Purpose {
 pub(crate) struct Pyramid {
     pub id: SourceId,
     pub policy: Policy,
-    /// Asked before each tile is decoded or made. It can cancel the read.
-    pub is_interrupted: Option<fn() -> bool>,
     source: Guarded,
     planes: Planes,
     /// For each stored level, how a GPU can decode it, if one can.
@@ -86,7 +84,6 @@ impl Pyramid {
         Ok(Self {
             id,
             policy,
-            is_interrupted: None,
             source,
             planes,
             codings,
@@ -356,9 +353,6 @@ impl Pyramid {
         out: &mut [u8],
         reading: &mut Reading,
     ) -> Result<()> {
-        if self.is_interrupted.is_some_and(|is_interrupted| is_interrupted()) {
-            reading.watch.cancel();
-        }
         reading.watch.check()?;
         let Some((basis, needed)) = self.planes.basis(plane, region) else {
             return self.call_source(self.planes.origin(plane), region, out, reading);
