@@ -151,7 +151,7 @@ class Image:
         """Closes the file and frees the cache, once any reads on other threads have ended."""
         self._process = self._open_reader = None
 
-    def __enter__(self) -> "Image":
+    def __enter__(self) -> "Image":  # noqa: PYI034 (Python 3.10 has no `Self`)
         return self
 
     def __exit__(self, *exception: object) -> None:

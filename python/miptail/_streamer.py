@@ -194,7 +194,7 @@ class Streamer:
         """Stops its threads, and frees its memory."""
         self._native.close()
 
-    def __enter__(self) -> "Streamer":
+    def __enter__(self) -> "Streamer":  # noqa: PYI034 (Python 3.10 has no `Self`)
         return self
 
     def __exit__(self, *exception: object) -> None:

@@ -220,9 +220,11 @@ impl Streamer {
                         miptail::AnyFrame::Cuda(frame) => frame,
                         _ => unreachable!(),
                     },
-                    // SAFETY: the Python frame holds the stream's object until it is finished.
-                    _ => streamer
-                        .begin_frame_on(unsafe { HostStream::from_raw(stream as *mut _) })?,
+                    _ => {
+                        // SAFETY: the Python frame holds the stream's object until it is finished.
+                        let stream = unsafe { HostStream::from_raw(stream as *mut _) };
+                        streamer.begin_frame_on(stream)?
+                    }
                 };
                 // SAFETY: it is plain data with no padding, as kernels take it.
                 argument.extend(unsafe {

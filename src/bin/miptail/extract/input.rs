@@ -282,7 +282,10 @@ fn reader_options(arguments: &Arguments) -> ReaderOptions {
 }
 
 /// A reader that stops at Ctrl-C.
-fn interruptible(source: Arc<dyn TileSource>, options: ReaderOptions) -> Result<RegionReader> {
+fn interruptible(
+    source: Arc<dyn TileSource>,
+    options: ReaderOptions,
+) -> miptail::Result<RegionReader> {
     Ok(RegionReader::with_options(source, options)?
         .interrupted_by(crate::work::INTERRUPTED.clone()))
 }
@@ -292,7 +295,7 @@ fn reader(source: Arc<dyn TileSource>, cut: &Cut, arguments: &Arguments) -> Resu
     // A stream can be read with no copy kept only where no level must be made from it.
     let is_stream = source.info().stored_levels()[0].is_in_order;
     let is_top_down = !is_stream || (cut.level == 0 && cut.size == cut.area.size);
-    interruptible(source, if is_top_down { options.top_down() } else { options })
+    Ok(interruptible(source, if is_top_down { options.top_down() } else { options })?)
 }
 
 fn read_mosaic(
