@@ -42,7 +42,8 @@ def slide_path(folder):
         file.write(pixels, tile=(240, 240), description=DESCRIPTION, **jpeg)
         file.write(pixels[::10, ::10], description=DESCRIPTION, **jpeg)
         for step in (4, 16):
-            file.write(pixels[::step, ::step], tile=(240, 240), description=DESCRIPTION, **jpeg)
+            level = pixels[step // 2 :: step, step // 2 :: step]
+            file.write(level, tile=(240, 240), description=DESCRIPTION, **jpeg)
         for name, kind, part in [("label", 1, pixels[:90, :80]), ("macro", 9, pixels[:60, :200])]:
             description = f"Aperio Image Library v12\n{name} {part.shape[1]}x{part.shape[0]}"
             file.write(

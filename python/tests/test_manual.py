@@ -14,6 +14,7 @@ def case(snippet):
     return pytest.param(snippet, marks=marks, id=snippet.strip().splitlines()[-1][:40])
 
 
+@pytest.mark.filterwarnings("ignore:Of its 4 pictures")
 @pytest.mark.parametrize("snippet", list(map(case, OTHERS)))
 def test_a_snippet_runs_after_the_first(monkeypatch, tmp_path, server, slide_path, stack, snippet):
     for name in re.findall(r"^(?:import|from) (torch|napari)", snippet, re.MULTILINE):

@@ -50,7 +50,9 @@ def test_a_batch_is_its_regions(slide_path, slide_pixels, count):
 
 
 @pytest.mark.parametrize("bands", [1, 3, 7])
-@pytest.mark.parametrize("dtype", ["u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8"])
+@pytest.mark.parametrize(
+    "dtype", ["u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8"]
+)
 def test_samples_keep_their_type(tmp_path, dtype, bands):
     shape = (40, 50, bands)[: 2 + (bands > 1)]
     samples = (np.random.default_rng(4).random(shape) * 200 - 100 * (dtype[0] != "u")).astype(dtype)
@@ -89,7 +91,7 @@ def test_a_thumbnail_fits_and_a_notebook_shows_one(slide_path, slide_pixels):
     slide = miptail.open(slide_path)
     small = slide.get_thumbnail((100, 100))
     means = slide_pixels.reshape(75, 20, 100, 20, 3).mean(axis=(1, 3))
-    assert np.abs(small - means).mean() < 15
+    assert np.abs(small - means).mean() < 9
     assert imagecodecs.png_decode(slide._repr_png_()).shape == (480, 640, 4)
     assert "Aperio TIFF, 2000x1500" in repr(slide)
 
