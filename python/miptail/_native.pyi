@@ -9,6 +9,17 @@ from ._image import Batch
 from ._options import Opening
 from ._streamer import Sampling
 
+__all__ = [
+    "HEADER",
+    "VERSION",
+    "DeviceArray",
+    "Reader",
+    "Streamer",
+    "bake",
+    "encode_png",
+    "release_device_memory",
+]
+
 HEADER: str
 VERSION: str
 

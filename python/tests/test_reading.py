@@ -87,11 +87,11 @@ def test_a_map_has_its_place_and_its_nodata_past_the_edges(tmp_path):
     assert dem.read_region((7, 0), 0, (2, 1), fill=-1).tolist() == [[120, -1]]
 
 
-def test_a_thumbnail_fits_and_a_notebook_shows_one(slide_path, slide_pixels):
+def test_a_thumbnail_fits_and_a_notebook_shows_one(slide_path):
     slide = miptail.open(slide_path)
     small = slide.get_thumbnail((100, 100))
-    means = slide_pixels.reshape(75, 20, 100, 20, 3).mean(axis=(1, 3))
-    assert np.abs(small - means).mean() < 9
+    theirs = np.asarray(openslide.OpenSlide(slide_path).get_thumbnail((100, 100)), float)
+    assert small.shape == (75, 100, 3) and np.abs(small - theirs).mean() < 5
     assert imagecodecs.png_decode(slide._repr_png_()).shape == (480, 640, 4)
     assert "Aperio TIFF, 2000x1500" in repr(slide)
 

@@ -38,6 +38,8 @@ pub(crate) struct Model {
     pub slabs_left: u32,
     /// Whether some tiles are of one colour, and some tails take lots. Set it before adding textures.
     pub shares: bool,
+    /// The column in which frames look for tails: 1 for a kernel that knows of hidden lots.
+    pub tail_column: u32,
     slab_blocks: u32,
     few_slabs: Option<FewSlabs>,
     slabs: HashMap<usize, Slab>,
@@ -73,6 +75,7 @@ impl Model {
             cancelled: Vec::new(),
             slabs_left: u32::MAX,
             shares: false,
+            tail_column: 0,
             slab_blocks,
             few_slabs,
             slabs: HashMap::new(),
@@ -149,11 +152,11 @@ impl Model {
     fn carry_out(&mut self, change: Change) {
         match change {
             Change::Publish(name, page) => {
-                let tile =
-                    if name.level() == Tile::PATCHED_TAIL { tail(name.slot().0) } else { name };
+                let tile = if name.is_tail() { tail(name.slot().0) } else { name };
+                let unpatched = tile.plus(name.column() - tile.column());
                 assert!(self.tenants[&page].contains(&tile), "published on another's page");
                 assert!(self.filled.contains(&tile), "{tile:?} was published unfilled");
-                assert!(!self.has(tile) && !self.has(name), "{tile:?} was published twice");
+                assert!(!self.has(unpatched) && !self.has(name), "{tile:?} was published twice");
                 self.published.insert(name, None);
             }
             Change::Unpublish(tile) => assert!(self.published.remove(&tile).is_some()),
@@ -189,7 +192,8 @@ impl Model {
             for up in 0.. {
                 let (slot, level) = (asked.slot().0, asked.level() + up);
                 let coarser = || tile(slot, level, asked.column() >> up, asked.row() >> up);
-                let tile = if level >= TAIL_LEVEL { tail(slot) } else { coarser() };
+                let tile =
+                    if level >= TAIL_LEVEL { tail(slot).plus(self.tail_column) } else { coarser() };
                 if let Some(reported) = self.published.get_mut(&tile) {
                     if reported.is_none_or(|last| self.begun.since(last) >= period.into()) {
                         *reported = Some(self.begun);

@@ -464,3 +464,22 @@ fn a_bad_tile_is_tried_three_times_and_takes_no_neighbour_with_it() {
     }
     assert_eq!((world.attempts[&row[2]], world.model.begin(&row, 1)), (3, 1));
 }
+
+#[test]
+fn a_hidden_lot_becomes_a_page_when_an_old_kernel_asks_for_its_tail() {
+    let mut model = Model::new(1, 1, Hints::empty());
+    model.core.hide_lots(true);
+    (model.shares, model.tail_column) = (true, 1);
+    let mut world = World::of(model, vec![Hints::empty()], 1);
+    let state = |World { model, .. }: &World| {
+        (model.has(tail(0)), model.has(tail(0).plus(1)), model.core.totals().resident_bytes())
+    };
+    world.view(&[tail(0)], 2);
+    assert_eq!(state(&world), (false, true, 16 << 10));
+    world.model.tail_column = 0;
+    world.view(&[tail(0)], 2);
+    assert_eq!(state(&world), (true, true, 64 << 10));
+    world.model.core.remove(Slot(0));
+    world.settle_with(|_| false);
+    assert!(world.model.is_empty());
+}
