@@ -152,7 +152,8 @@ impl Model {
     fn carry_out(&mut self, change: Change) {
         match change {
             Change::Publish(name, page) => {
-                let tile = if name.is_tail() { tail(name.slot().0) } else { name };
+                let tile =
+                    if name.level() >= Tile::PATCHED_TAIL { tail(name.slot().0) } else { name };
                 let unpatched = tile.plus(name.column() - tile.column());
                 assert!(self.tenants[&page].contains(&tile), "published on another's page");
                 assert!(self.filled.contains(&tile), "{tile:?} was published unfilled");
