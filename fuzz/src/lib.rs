@@ -55,9 +55,16 @@ pub fn read_opened(opened: miptail::Result<Arc<dyn TileSource>>) {
                         .is_none_or(is_printable)
                 );
             }
-            let len = source.bands().map(|bands| region.extent().texels().saturating_mul(bands.texel_bytes() as u64));
+            let len = source
+                .bands()
+                .map(|bands| region.extent().texels().saturating_mul(bands.texel_bytes() as u64));
             if let Some(len) = len.filter(|&len| len <= MOST_BYTES) {
-                assert!(source.read_bands(index, region, &mut vec![0; len as usize]).err().is_none_or(is_printable));
+                assert!(
+                    source
+                        .read_bands(index, region, &mut vec![0; len as usize])
+                        .err()
+                        .is_none_or(is_printable)
+                );
             }
         }
     }
