@@ -3,6 +3,7 @@
 // Each thread of a block is a fibre that runs until it comes to a barrier or a shuffle. They take turns
 // forwards and backwards, so that a missing barrier is likely to show.
 
+#include <math.h>
 #include <ucontext.h>
 
 #include <cstdlib>
@@ -23,6 +24,7 @@ struct alignas(16) uint4 {
 #define __device__
 #define __global__
 #define __forceinline__ inline
+#define __noinline__
 #define __grid_constant__
 #define __launch_bounds__(...)
 #define __shared__ static
