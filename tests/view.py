@@ -83,7 +83,10 @@ class View(unittest.TestCase):
         )
 
     def settle(self, line, title, holds=lambda screen: True):
-        """Sends input, and waits until the picture is exact. No frame on the way may go black."""
+        """Sends input, and waits until the picture is exact and `holds`. No frame on the way may go black.
+
+        A GPU presents a frame after its title is set, so what the screen must show belongs in `holds`.
+        """
         self.xdotool(line)
 
         def has_settled():
@@ -106,12 +109,18 @@ class View(unittest.TestCase):
         write_ppm(self.folder / "a.ppm", self.picture)
         subprocess.run([MIPTAIL, "bake", "a.ppm", "a.tif"], cwd=self.folder, check=True)
         self.open(self.folder / "a.tif", "--budget-mib", "16")
-        fitted = self.settle(
-            "mousemove 300 300", "25%", lambda screen: screen[0, 0, 0] == BACKGROUND
-        )
-        self.assertLessEqual(
-            np.abs(fitted[94:656, :, :2] - self.picture[2::4, 2::4, :2][:562]).max(), 2
-        )
+
+        def is_fitted(screen):
+            error = np.abs(screen[94:656, :, :2] - self.picture[2::4, 2::4, :2][:562]).max()
+            return (
+                error <= 2
+                and (screen[:93] == BACKGROUND).all()
+                and (screen[657:] == BACKGROUND).all()
+            )
+
+        # By the second move, the first exact frame has been presented.
+        self.settle("mousemove 310 300", "25%", is_fitted)
+        fitted = self.settle("mousemove 300 300", "25%", is_fitted)
 
         # The texel under the cursor, 1200,825, stays there.
         self.settle("key 1", "100%", self.shows(900, 525))
@@ -122,22 +131,35 @@ class View(unittest.TestCase):
             self.shows(1188, 663),
         )
         # A scripted turn of the wheel counts twice.
-        zoomed = self.settle(
-            "click 4 key p", "200%", lambda screen: (screen[::2] == screen[1::2]).all()
+        self.settle(
+            "click 4 key p",
+            "200%",
+            lambda screen: (
+                (screen[::2] == screen[1::2]).all()
+                and (screen[350, 200] == self.picture[1013, 1388]).all()
+            ),
         )
-        self.assertTrue((zoomed[350, 200] == self.picture[1013, 1388]).all())
         plain = self.settle("key p key f", "25%", lambda screen: (screen == fitted).all())
-        dark = self.settle("key bracketleft key bracketleft", "exposure -1")
-        self.assertAlmostEqual(
-            dark[94:656].mean() / plain[94:656].mean(), 0.5 ** (1 / 2.2), delta=0.02
+        self.settle(
+            "key bracketleft key bracketleft",
+            "exposure -1",
+            lambda screen: (
+                abs(screen[94:656].mean() / plain[94:656].mean() - 0.5 ** (1 / 2.2)) < 0.02
+            ),
         )
 
-        tinted = self.settle(
-            "key 0 key r", "25%", lambda screen: (screen != plain).any(axis=2).mean() > 0.7
-        )
-        self.assertGreater((tinted - plain)[..., 2].mean(), 10)  # Level 2 is blue.
+        # Level 2 is tinted blue.
         self.settle(
-            "key r key s", "25%", lambda screen: 0.005 < (screen != plain).any(axis=2).mean() < 0.3
+            "key 0 key r",
+            "25%",
+            lambda screen: (
+                (screen != plain).any(axis=2).mean() > 0.7 and (screen - plain)[..., 2].mean() > 10
+            ),
+        )
+        self.settle(
+            "key r key s",
+            "25%",
+            lambda screen: 0.005 < (screen != plain).any(axis=2).mean() < 0.3,
         )
 
         def is_asleep():
@@ -152,8 +174,14 @@ class View(unittest.TestCase):
     def test_a_picture_that_just_fits_has_a_pixel_for_each_texel(self):
         write_ppm(self.folder / "a.ppm", self.picture[:601, :WIDTH])
         self.open(self.folder / "a.ppm")
-        screen = self.settle("key f", "100%", lambda screen: screen[0, 0, 0] == BACKGROUND)
-        self.assertLessEqual(np.abs(screen[75:676] - self.picture[:601, :WIDTH]).max(), 1)
+        self.settle(
+            "key f",
+            "100%",
+            lambda screen: (
+                screen[0, 0, 0] == BACKGROUND
+                and np.abs(screen[75:676] - self.picture[:601, :WIDTH]).max() <= 1
+            ),
+        )
 
     def test_a_udim_set_is_a_mosaic(self):
         write_ppm(self.folder / "a.1001.ppm", np.full((64, 64, 3), [200, 9, 9]))
@@ -203,11 +231,14 @@ class View(unittest.TestCase):
         self.open(path, "--at", "3000,1000", keys="mousemove 600 375")
         view, yellow = self.picture[625:, 2400:][:HEIGHT, :WIDTH], [255, 220, 0]
         screen = self.settle(
-            "", "at 3000,1000): 100%", lambda screen: (screen == yellow).all(axis=2).any()
+            "",
+            "at 3000,1000): 100%",
+            lambda screen: (
+                (screen == yellow).all(axis=2).any() and np.abs(screen - view)[:600].max() <= 1
+            ),
         )
         if SHOTS:
             write_ppm(SHOTS / f"guides-{BACKEND}.ppm", screen)
-        self.assertLessEqual(np.abs(screen - view)[:600].max(), 1)
         # The bar is 50 µm long, and the overview's mark is on the third quarter of 180 pixels.
         self.assertEqual((screen[HEIGHT - 13, :300] == 255).all(axis=1).sum(), 50 / micrometres)
         marked = np.nonzero((screen == yellow).all(axis=2))[1] - (WIDTH - 188)
