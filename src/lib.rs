@@ -31,12 +31,14 @@ compile_error!("miptail runs on little-endian machines only, as CUDA does");
 
 mod backend;
 mod bake;
+mod cache;
 #[cfg(feature = "capi")]
 mod capi;
 mod codec;
 pub mod cuda;
 mod engine;
 mod error;
+mod filter;
 mod loader;
 mod open;
 mod parallel;
@@ -49,27 +51,29 @@ mod texture;
 pub use backend::{AnyBackend, Backend, Cpu, Cuda, DeviceReader};
 #[cfg(feature = "wgpu-30")]
 pub use backend::{Drawing, Wgpu};
-pub use bake::{BakeOptions, Compression, bake};
+pub use bake::{BakeOptions, Compression, bake, bake_file};
+pub use cache::{CacheOptions, CacheStats, CachedTexture, TextureCache};
 pub use codec::{JpegColor, Predictor, TileCoding};
 pub use cudarc;
 pub use error::{Error, Result};
-pub use open::{UdimMember, is_udim, open, open_udim};
+pub use open::{UdimMember, is_udim, open, open_udim, udim_files, udim_name};
 pub use region::{Crop, PixelType, ReaderOptions, RegionReader};
 pub use residency::Counts;
 #[cfg(feature = "remote")]
 pub use source::Remote;
 pub use source::{
-    Axis, AxisKind, Bands, ByteSource, Georeference, InMemory, Metadata, OpenOptions, Picture,
-    PixelSize, Prefetched, Procedural, Role, SampleType, SourceInfo, StoredLevel, TileSource,
-    Window, terrain,
+    Axis, AxisKind, Bands, ByteSource, Environment, Georeference, InMemory, Metadata, OpenOptions,
+    Picture, PixelSize, Prefetched, Procedural, Role, SampleType, SourceInfo, StoredLevel,
+    TileSource, Window, terrain,
 };
 pub use streamer::{
     AnyFrame, Config, Frame, FrameReport, Pinned, Stats, Streamer, Summary, TextureStats, Ticket,
     TicketStatus, Waited,
 };
 pub use texture::{
-    Address, Alpha, Block, Channels, ColorSpace, Encoding, Extent, Filter, Format, Hints, Lookup,
-    Region, Sample, Sampler, Shape, TextureDesc, TextureId, Viewport,
+    Address, Alpha, Block, Channels, ColorSpace, Derivatives, Encoding, Extent, Filter, Format,
+    Hints, Interpolation, Lookup, RayCone, Region, Sample, Sampler, Shape, TextureDesc, TextureId,
+    Viewport,
 };
 #[cfg(feature = "wgpu-30")]
 pub use wgpu;
@@ -78,5 +82,31 @@ pub use wgpu;
 #[doc = include_str!("../docs/wgpu.md")]
 struct WgpuManual;
 
-/// The text of `miptail.cuh`. For NVRTC, put it in front of a kernel's source in place of the `#include`.
-pub const HEADER: &str = include_str!("../include/miptail.cuh");
+macro_rules! device_header {
+    ($($part:ident),*) => {
+        /// The text of `miptail.cuh`, with all its parts. For NVRTC, put it in front of a kernel's source in
+        /// place of the `#include`.
+        pub const HEADER: &str = concat!(
+            "#ifndef MIPTAIL_CUH\n#define MIPTAIL_CUH\n",
+            $(include_str!(concat!("../include/miptail/", stringify!($part), ".cuh")),)*
+            "#undef MIPTAIL_FN\n#endif\n"
+        );
+
+        #[cfg(test)]
+        const HEADER_PARTS: &[&str] = &[$(stringify!($part)),*];
+    };
+}
+
+device_header!(
+    types,
+    tables,
+    places,
+    sparse,
+    atlas,
+    atlas_volumes,
+    sampling,
+    windows,
+    environment,
+    filters,
+    cones
+);

@@ -8,7 +8,7 @@ use miptail::cudarc::driver::{
     CudaFunction, CudaModule, CudaSlice, CudaStream, LaunchConfig, PushKernelArg,
 };
 use miptail::cudarc::nvrtc::Ptx;
-use miptail::{Cuda, Format, Region, Sampler, Streamer, TextureDesc, TileSource};
+use miptail::{Address, Cuda, Format, Region, Sampler, Streamer, TextureDesc, TileSource};
 
 use crate::files::Kind;
 use crate::from_files::Texels;
@@ -201,7 +201,17 @@ impl Device for Gpu {
     }
 
     fn own_workloads() -> Vec<Workload<Self>> {
-        vec![("hitch", hitch), ("file-hitch", file_hitch), ("sampling", sampling)]
+        vec![
+            ("hitch", hitch),
+            ("file-hitch", file_hitch),
+            ("sampling", |bench| sampling(bench, "shade_dense", "shade_streamed", 1)),
+            ("sampling-floor", |bench| sampling(bench, "floor_dense", "floor_streamed", 16)),
+            ("sampling-incoherent", |bench| {
+                sampling(bench, "scattered_dense", "scattered_streamed", 1)
+            }),
+            ("sampling-stochastic", |bench| sampling(bench, "floor_dense", "floor_stochastic", 16)),
+            ("sampling-bicubic", |bench| sampling(bench, "floor_dense", "floor_bicubic", 16)),
+        ]
     }
 }
 
@@ -248,8 +258,14 @@ fn added_to_frames<'a>(
     Ok(Measured::new(quantile(streaming, 0.99) - quiet, "ms").beside(0.0, what))
 }
 
-/// Whole frames, with the engine's own kernels and the frames in which tiles report their use.
-fn sampling(bench: &mut Bench<Gpu>) -> Result<Measured> {
+/// Whole frames, with the engine's own kernels and the frames in which tiles report their use. They are
+/// drawn by the second of two kernels, and from a dense texture by the first.
+fn sampling(
+    bench: &mut Bench<Gpu>,
+    dense: &str,
+    streamed: &str,
+    anisotropy: u32,
+) -> Result<Measured> {
     const FRAMES: u32 = 128;
     let (gpu, source, step) =
         (&bench.device, InRam::new(&bench.noise, 8192, 8192), 1.5f32 / 8192.0);
@@ -260,13 +276,14 @@ fn sampling(bench: &mut Bench<Gpu>) -> Result<Measured> {
         source.read(level, desc.level_extent(level).into(), &mut texels)?;
         array.write(stream, level, desc.level_extent(level).into(), &texels)?;
     }
-    let texture =
-        TextureObject::new(array.into(), &Sampling::like(&Sampler::trilinear(), desc.format()))?;
+    let sampler = Sampler::anisotropic(anisotropy).address(Address::Wrap);
+    let texture = TextureObject::new(array.into(), &Sampling::like(&sampler, desc.format()))?;
     let (mut streamer, handle) = (bench.streamer(512)?, texture.handle());
-    let id = streamer.add(source, Sampler::trilinear())?;
+    let id = streamer.add(source, sampler)?;
+    // Otherwise the filter is ours, which need only come near the hardware's on average.
+    let has_same_filter = streamed.ends_with("_streamed") && (anisotropy == 1 || !gpu.is_atlas);
 
-    let (dense, streamed) =
-        (gpu.module.load_function("shade_dense")?, gpu.module.load_function("shade_streamed")?);
+    let (dense, streamed) = (gpu.module.load_function(dense)?, gpu.module.load_function(streamed)?);
     let (mut expected, mut pixels) =
         (stream.alloc_zeros::<u32>(3840 * 2160)?, stream.alloc_zeros::<u32>(3840 * 2160)?);
     let grid =
@@ -293,15 +310,23 @@ fn sampling(bench: &mut Bench<Gpu>) -> Result<Measured> {
         }?;
         Ok(frame.finish().map(drop)?)
     };
-    draw(&mut streamer)?;
-    streamer.wait(LIMIT)?;
+    for _ in 0..3 {
+        draw(&mut streamer)?;
+        streamer.wait(LIMIT)?;
+    }
+    let misses = streamer.stats().tiles.misses;
     let plain = median(9, |_| gpu.time(|| (0..FRAMES).try_for_each(&mut draw_dense)))?;
     let ours = median(9, |_| gpu.time(|| (0..FRAMES).try_for_each(|_| draw(&mut streamer))))?;
     // In software the level differs a little from the hardware's.
     let [pixels, expected] = [stream.clone_dtoh(&pixels)?, stream.clone_dtoh(&expected)?];
-    let mut pairs =
-        bytemuck::cast_slice::<_, u8>(&pixels).iter().zip(bytemuck::cast_slice(&expected));
-    if pairs.any(|(ours, &theirs)| ours.abs_diff(theirs) > if gpu.is_atlas { 2 } else { 0 }) {
+    let pairs =
+        bytemuck::cast_slice::<_, u8>(&pixels).iter().zip(bytemuck::cast_slice::<_, u8>(&expected));
+    let gaps = pairs.map(|(&ours, &theirs)| i64::from(ours) - i64::from(theirs));
+    let is_right = match has_same_filter {
+        true => gaps.map(i64::abs).max() <= Some(if gpu.is_atlas { 2 } else { 0 }),
+        false => gaps.sum::<i64>().abs() < pixels.len() as i64,
+    };
+    if !is_right || streamer.stats().tiles.misses != misses {
         return Err("wrong texels".into());
     }
     let [ours, plain] = [ours, plain].map(|seconds| 1e6 * seconds / f64::from(FRAMES));

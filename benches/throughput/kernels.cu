@@ -29,25 +29,80 @@ extern "C" __global__ void touch(miptail::Textures textures, const Probe* probes
     } while (now - start < nanoseconds);
 }
 
-template <class Sample>
-static __device__ void shade(float step, unsigned int* pixels, Sample sample) {
-    const int x = blockIdx.x * 16 + threadIdx.x, y = blockIdx.y * 16 + threadIdx.y;
-    // The gradients differ from thread to thread as far as the compiler knows, as a renderer's do.
-    const float2 uv = {0.01f + x * step, 0.01f + y * step};
-    const float tiny = uv.x * 1e-12f;
-    pixels[y * 3840 + x] = pack(sample(uv, float2{step + tiny, tiny}, float2{tiny, step + tiny}));
+struct Footprint {
+    float2 uv, ddx, ddy;
+};
+
+static __device__ unsigned int hash(unsigned int word) {
+    word = (word ^ word >> 16) * 0x7feb352du;
+    word = (word ^ word >> 15) * 0x846ca68bu;
+    return word ^ word >> 16;
 }
 
-extern "C" __global__ void shade_dense(cudaTextureObject_t texture, float step,
-                                       unsigned int* pixels) {
-    shade(step, pixels, [&](float2 uv, float2 ddx, float2 ddy) {
-        return tex2DGrad<float4>(texture, uv.x, uv.y, ddx, ddy);
+// `step` is 1.5 texels. The gradients differ from thread to thread as far as the compiler knows, as
+// a renderer's do.
+static __device__ Footprint face_on(int x, int y, float step) {
+    const float2 uv = {0.01f + x * step, 0.01f + y * step};
+    const float tiny = uv.x * 1e-12f;
+    return {uv, {step + tiny, tiny}, {tiny, step + tiny}};
+}
+
+// A view of 60 degrees, with the horizon at its top and a texel to a pixel along its bottom.
+static __device__ Footprint on_floor(int x, int y, float step) {
+    const float per_row = __fdividef(1.0f, y + 0.5f), width = step * (2160 / 1.5f) * per_row;
+    const float2 uv = {(x - 1919.5f) * width, 3326 * width};
+    return {uv, {width, 0.0f}, {-uv.x * per_row, -uv.y * per_row}};
+}
+
+// Anywhere, on one of the first four levels.
+static __device__ Footprint scattered(int x, int y, float step) {
+    const unsigned int bits = hash(y * 3840 + x);
+    const float width = step * (1 << (hash(bits) & 3));
+    return {{(bits & 0xffff) / 65536.0f, (bits >> 16) / 65536.0f}, {width, 0.0f}, {0.0f, width}};
+}
+
+template <class Scene, class Sample>
+static __device__ void shade(Scene scene, float step, unsigned int* pixels, Sample sample) {
+    const int x = blockIdx.x * 16 + threadIdx.x, y = blockIdx.y * 16 + threadIdx.y;
+    pixels[y * 3840 + x] = pack(sample(scene(x, y, step), y * 3840 + x));
+}
+
+#define KERNELS(name, scene)                                                                      \
+    extern "C" __global__ void name##_dense(cudaTextureObject_t texture, float step,              \
+                                            unsigned int* pixels) {                               \
+        shade(scene, step, pixels, [&](Footprint f, int) {                                        \
+            return tex2DGrad<float4>(texture, f.uv.x, f.uv.y, f.ddx, f.ddy);                      \
+        });                                                                                       \
+    }                                                                                             \
+    extern "C" __global__ void name##_streamed(miptail::Textures textures, miptail::TextureId id, \
+                                               float step, unsigned int* pixels) {                \
+        shade(scene, step, pixels, [&](Footprint f, int) {                                        \
+            return miptail::sample_grad(textures, id, f.uv, f.ddx, f.ddy);                        \
+        });                                                                                       \
+    }
+
+KERNELS(shade, face_on)
+KERNELS(floor, on_floor)
+KERNELS(scattered, scattered)
+
+extern "C" __global__ void floor_stochastic(miptail::Textures textures, miptail::TextureId id,
+                                            float step, unsigned int* pixels) {
+    shade(on_floor, step, pixels, [&](Footprint f, int pixel) {
+        const unsigned int bits = hash(pixel);
+        const auto random = [&](int byte) {
+            return __uint_as_float(0x3f804000u | (bits >> 8 * byte & 255) << 15) - 1.0f;
+        };
+        return miptail::sample_stochastic(
+            textures, id, miptail::TextureLookup::by_grad(f.uv, f.ddx, f.ddy),
+            miptail::Interpolation::Plain, {random(0), random(1), random(2), random(3)});
     });
 }
 
-extern "C" __global__ void shade_streamed(miptail::Textures textures, miptail::TextureId id,
-                                          float step, unsigned int* pixels) {
-    shade(step, pixels, [&](float2 uv, float2 ddx, float2 ddy) {
-        return miptail::sample_grad(textures, id, uv, ddx, ddy);
+extern "C" __global__ void floor_bicubic(miptail::Textures textures, miptail::TextureId id,
+                                         float step, unsigned int* pixels) {
+    shade(on_floor, step, pixels, [&](Footprint f, int) {
+        return miptail::sample_filtered(textures, id,
+                                        miptail::TextureLookup::by_grad(f.uv, f.ddx, f.ddy),
+                                        miptail::Interpolation::SmartBicubic);
     });
 }

@@ -112,7 +112,7 @@ fn run<D: Device>(devices: Vec<D>, options: &Options) -> Result<(String, Vec<ser
         .map(|device| Bench { device, noise: noise.clone(), folder: folder.clone() })
         .collect();
     println!(
-        "{name}, {} cores\n{:15} {:7} {:>10} {:12} ceiling",
+        "{name}, {} cores\n{:20} {:7} {:>10} {:12} ceiling",
         workloads::cores(),
         "workload",
         "backend",
@@ -127,7 +127,7 @@ fn run<D: Device>(devices: Vec<D>, options: &Options) -> Result<(String, Vec<ser
             let beside =
                 ceiling.as_ref().map(|(ceiling, what)| format!("{} ({what})", round(*ceiling)));
             println!(
-                "{workload:15} {backend:7} {:>10} {unit:12} {}",
+                "{workload:20} {backend:7} {:>10} {unit:12} {}",
                 round(value),
                 beside.unwrap_or_default()
             );

@@ -18,6 +18,18 @@ pub struct Shaders {
     touch: wgpu::ComputePipeline,
 }
 
+fn record(
+    encoder: &mut wgpu::CommandEncoder,
+    pipeline: &wgpu::ComputePipeline,
+    groups: [Option<&wgpu::BindGroup>; 3],
+    [x, y]: [u32; 2],
+) {
+    let mut pass = encoder.begin_compute_pass(&Default::default());
+    pass.set_pipeline(pipeline);
+    (0..).zip(groups).for_each(|(index, group)| pass.set_bind_group(index, group, &[]));
+    pass.dispatch_workgroups(x, y, 1);
+}
+
 fn layout<const N: usize>(
     device: &wgpu::Device,
     types: [wgpu::BindingType; N],
@@ -130,14 +142,9 @@ impl Shaders {
         &self,
         pipeline: &wgpu::ComputePipeline,
         groups: [Option<&wgpu::BindGroup>; 3],
-        [x, y]: [u32; 2],
+        grid: [u32; 2],
     ) {
-        self.submit(|encoder| {
-            let mut pass = encoder.begin_compute_pass(&Default::default());
-            pass.set_pipeline(pipeline);
-            (0..).zip(groups).for_each(|(index, group)| pass.set_bind_group(index, group, &[]));
-            pass.dispatch_workgroups(x, y, 1);
-        });
+        self.submit(|encoder| record(encoder, pipeline, groups, grid));
     }
 
     fn map(&self, buffer: &wgpu::Buffer, mode: wgpu::MapMode) -> Result<()> {
@@ -302,8 +309,12 @@ fn sampling(bench: &mut Bench<Shaders>, entry_point: &str) -> Result<Measured> {
     draw(&mut streamer, &reporting)?;
     streamer.wait(LIMIT)?;
     let draw_dense = || {
-        (0..FRAMES)
-            .for_each(|_| gpu.dispatch(&shade_dense, [None, Some(&theirs), Some(&dense)], grid));
+        // All in one submission, so that the host never keeps the GPU waiting.
+        gpu.submit(|encoder| {
+            for _ in 0..FRAMES {
+                record(encoder, &shade_dense, [None, Some(&theirs), Some(&dense)], grid);
+            }
+        });
         Ok(())
     };
     let plain = median(9, |_| gpu.time(draw_dense))?;

@@ -26,7 +26,7 @@ fn render(is_atlas: bool, config: Config, map: &[UdimMember]) -> Result<(Vec<u8>
         context.load_module(Ptx::from_src(include_str!("trace.ptx")))?.load_function("trace")?;
     let backend = if is_atlas { Cuda::atlas(&streams[0]) } else { Cuda::sparse(&streams[0]) };
     let mut streamer = Streamer::new(backend?, config)?;
-    let (map, marbles) = scene::add(&mut streamer, map)?;
+    let ([map, sky], marbles) = scene::add(&mut streamer, map)?;
     let count = marbles.len() as u32;
     let marbles = streams[0].clone_htod(bytemuck::cast_slice::<_, u32>(&marbles))?;
     let pixels = streams[0].alloc_zeros::<u8>(4 * PIXELS)?;
@@ -50,8 +50,12 @@ fn render(is_atlas: bool, config: Config, map: &[UdimMember]) -> Result<(Vec<u8>
                 block_dim: (64, 1, 1),
                 shared_mem_bytes: 0,
             };
-            let launch =
-                Launch::new(&trace, grid).arg(&textures).arg(&map).arg(&to_marbles).arg(&count);
+            let launch = Launch::new(&trace, grid)
+                .arg(&textures)
+                .arg(&map)
+                .arg(&sky)
+                .arg(&to_marbles)
+                .arg(&count);
             // SAFETY: these are the kernel's arguments, and its buffers are kept until it has been waited for.
             unsafe {
                 launch.arg(&to_items).arg(&length).arg(&to_pixels).arg(&to_missed).run(stream)

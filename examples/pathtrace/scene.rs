@@ -1,11 +1,12 @@
-//! Hundreds of marbles, each with a texture of its own, on a map that is a UDIM set.
+//! Hundreds of marbles, each with a texture of its own, on a map that is a UDIM set, under a sky that is an
+//! environment map.
 
 use std::sync::Arc;
 
 use image::imageops;
 use miptail::{
-    Address, Alpha, Cuda, Format, Hints, InMemory, Procedural, Sampler, Streamer, TextureDesc,
-    TextureId, TileSource, UdimMember,
+    Address, Alpha, Channels, Cuda, Encoding, Format, Hints, InMemory, Procedural, Sampler,
+    Streamer, TextureDesc, TextureId, TileSource, UdimMember,
 };
 
 use crate::Result;
@@ -62,11 +63,36 @@ fn swirl(rng: &mut fastrand::Rng) -> impl TileSource + use<> {
     })
 }
 
-/// Adds all the textures, and returns the map's id and the marbles.
-pub fn add(streamer: &mut Streamer<Cuda>, map: &[UdimMember]) -> Result<(TextureId, Vec<Marble>)> {
-    let sea = Sampler::trilinear().fallback([0.002, 0.006, 0.03, 1.0]);
+/// Blue above a bright haze, with streaks of cloud. It holds latitude and longitude.
+fn sky() -> impl TileSource {
+    let desc = TextureDesc::new(2048, 1024, Format::new(Channels::Rgba, Encoding::F16));
+    Procedural::new(desc, move |level, [x, y, _]| {
+        let size = desc.level_extent(level).height as f32;
+        let [around, down] = [x, y].map(|texel| (texel as f32 + 0.5) / size * std::f32::consts::PI);
+        let up = down.cos().max(0.0);
+        // Where the direction meets a layer of cloud.
+        let mut p = [around.cos(), around.sin()].map(|part| part * down.sin() / (up + 0.25));
+        for scale in [1.7, 3.9, 8.3, 19.0f32].into_iter().take_while(|scale| 16.0 * scale < size) {
+            p = [0, 1].map(|i| p[i] + 0.7 / scale * (scale * p[1 - i] + scale).sin());
+        }
+        let cloud =
+            (3.0 * (3.0 * p[0]).sin() * (2.0 * p[1]).cos() - 0.8).clamp(0.0, 1.0) * up.sqrt();
+        let (haze, blue) = ([0.55, 0.52, 0.5], [0.08, 0.17, 0.45]);
+        let [r, g, b] = [0, 1, 2].map(|i| haze[i] + (blue[i] - haze[i]) * up.sqrt() + 1.6 * cloud);
+        [r, g, b, 1.0]
+    })
+}
+
+/// Adds all the textures, and returns the ids of the map and the sky, and the marbles.
+pub fn add(
+    streamer: &mut Streamer<Cuda>,
+    map: &[UdimMember],
+) -> Result<([TextureId; 2], Vec<Marble>)> {
+    let sea = Sampler::anisotropic(4).fallback([0.002, 0.006, 0.03, 1.0]);
     let map = streamer.add_udim(map.to_vec(), sea, Hints::empty())?;
+    let sky = streamer.add(sky(), Sampler::trilinear())?;
     streamer.set_name(map, "map")?;
+    streamer.set_name(sky, "sky")?;
     let (mut rng, mut marbles) = (fastrand::Rng::with_seed(7), Vec::<Marble>::new());
     while marbles.len() < MARBLES {
         let radius =
@@ -77,12 +103,15 @@ pub fn add(streamer: &mut Streamer<Cuda>, map: &[UdimMember]) -> Result<(Texture
             (center[0] - other.center[0]).hypot(z - other.center[2]) > radius + other.radius + 0.1
         };
         if marbles.iter().all(is_clear) {
-            let sampler =
-                Sampler::trilinear().address_axes([Address::Wrap, Address::Clamp, Address::Clamp]);
+            let sampler = Sampler::anisotropic(8).address_axes([
+                Address::Wrap,
+                Address::Clamp,
+                Address::Clamp,
+            ]);
             let texture = streamer.add(swirl(&mut rng), sampler)?;
             streamer.set_name(texture, format!("marble {}", marbles.len()))?;
             marbles.push(Marble { center, radius, spin: rng.f32(), texture });
         }
     }
-    Ok((map, marbles))
+    Ok(([map, sky], marbles))
 }

@@ -10,7 +10,7 @@ use super::{
 #[cfg(feature = "wgpu-30")]
 use super::{Wgpu, WgpuFront};
 use crate::error::Printable;
-use crate::texture::{Hints, Lookup, Raster, Region, Sample, TextureDesc, TextureId};
+use crate::texture::{Derivatives, Hints, Lookup, Raster, Region, Sample, TextureDesc, TextureId};
 use crate::{Error, Result};
 
 /// Any backend, so that a host has one [`Streamer`](crate::Streamer) type whatever the machine has.
@@ -192,6 +192,10 @@ impl Front for AnyFront {
 
     fn sample(&mut self, id: TextureId, lookups: &[Lookup]) -> Result<Vec<Sample>> {
         self.inner_mut().sample(id, lookups)
+    }
+
+    fn derivatives(&mut self, id: TextureId, lookups: &[Lookup]) -> Result<Vec<Derivatives>> {
+        self.inner_mut().derivatives(id, lookups)
     }
 
     fn read(&mut self, id: TextureId, level: u32, region: Region) -> Result<Vec<Sample>> {

@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::texture::{Alpha, Detail, Lookup, Raster, Sample};
+use crate::texture::{Alpha, Derivatives, Detail, Lookup, Raster, Sample};
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -14,13 +14,26 @@ pub(super) struct RawLookup {
     layer: u32,
     has_gradients: u16,
     has_origin: u16,
+    is_stochastic: u16,
+    is_direction: u16,
+    interpolation: u32,
+    random: [f32; 4],
 }
 
 impl RawLookup {
-    pub fn new(&Lookup { position, origin, layer, detail }: &Lookup) -> Self {
-        let (has_origin, origin) = (origin.is_some().into(), origin.unwrap_or_default());
-        let raw = Self { position, origin, layer, has_origin, ..Self::zeroed() };
-        match detail {
+    pub fn new(lookup: &Lookup) -> Self {
+        let raw = Self {
+            position: lookup.position,
+            origin: lookup.origin.unwrap_or_default(),
+            layer: lookup.layer,
+            has_origin: lookup.origin.is_some().into(),
+            is_stochastic: lookup.random.is_some().into(),
+            is_direction: lookup.is_direction.into(),
+            interpolation: lookup.interpolation as u32,
+            random: lookup.random.unwrap_or_default(),
+            ..Self::zeroed()
+        };
+        match lookup.detail {
             Detail::Level(level) => Self { level, ..raw },
             Detail::Gradients(x, y) => Self { gradients: [x, y], has_gradients: 1, ..raw },
         }
@@ -66,8 +79,21 @@ pub(super) struct RawSample {
     exact: u32,
 }
 
-impl RawSample {
-    pub fn sample(self) -> Sample {
-        Sample { color: self.color, exact: self.exact != 0 }
+impl From<RawSample> for Sample {
+    fn from(RawSample { color, exact }: RawSample) -> Self {
+        Self { color, exact: exact != 0 }
+    }
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct RawDerivatives {
+    channels: [[f32; 4]; 3],
+    exact: u32,
+}
+
+impl From<RawDerivatives> for Derivatives {
+    fn from(RawDerivatives { channels: [color, du, dv], exact }: RawDerivatives) -> Self {
+        Self { color, du, dv, exact: exact != 0 }
     }
 }

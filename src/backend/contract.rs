@@ -26,6 +26,9 @@
 //! 5. [`Store::unmap`] frees the page, which can then be filled again at once.
 //! 6. When no page of a slab is in use, [`Store::flush`] and then [`Store::release`] may give it back.
 //!
+//! Tiles of one colour share a page. Each is filled and unmapped by itself, so a page that frames are reading
+//! can be filled again with the same texels. Tails in lots of one page leave one another untouched.
+//!
 //! A tile that is dropped on its way in goes from step 2 to step 5, perhaps before its fence has passed.
 //!
 //! # Frames
@@ -43,7 +46,7 @@
 //! | `Front::measure`, `Store::open`, `Array::bind` | That texture is refused, or fails |
 //! | `Store::commit`, for lack of memory | Streaming goes on in the slabs that there are |
 //! | A load, as listed in [`Polled::failed`] | If it was encoded, it is read again and decoded on the host. Otherwise its tiles fail |
-//! | `Front::check_begin`, `sample`, `read`, `draw` | That call fails |
+//! | `Front::check_begin`, `sample`, `derivatives`, `read`, `draw` | That call fails |
 //! | Anything else | The streamer stops. Both halves are still dropped, the store after `Front::drain` |
 
 use std::any::Any;
@@ -53,8 +56,8 @@ use std::sync::Arc;
 use super::table::{TableSize, Update};
 use crate::codec::batch::Batch;
 use crate::texture::{
-    Extent, Feedback, FewSlabs, FrameIndex, Hints, Layout, Lookup, PageClass, Piece, Raster,
-    Region, Run, Sample, Sampler, Slab, Tail, TextureDesc, TextureId, Tile,
+    Derivatives, Extent, Feedback, FewSlabs, FrameIndex, Hints, Layout, Lookup, PageClass, Piece,
+    Raster, Region, Run, Sample, Sampler, Slab, Tail, TextureDesc, TextureId, Tile,
 };
 use crate::{Error, Result};
 
@@ -81,6 +84,10 @@ pub(crate) struct Capabilities {
     pub holds_blocks: bool,
     /// It takes [`Payload::Encoded`], given [scratch memory](Store::set_scratch).
     pub decodes: bool,
+    /// It can put the tail of a tiny texture into a [lot](crate::texture::Page::lot) of a page.
+    pub has_lots: bool,
+    /// Its samplers may have been compiled against a header that knew no lots.
+    pub hides_lots: bool,
     /// Fills and frames end without a call of [`Setup::wake`], so the engine must poll for them.
     pub needs_polling: bool,
     /// Each row of tiles costs driver calls, so the engine gathers long rows for a fill.
@@ -154,6 +161,9 @@ pub(crate) trait Front: Send {
 
     /// Makes the lookups, of which there is at least one, and waits for their results.
     fn sample(&mut self, id: TextureId, lookups: &[Lookup]) -> Result<Vec<Sample>>;
+
+    /// The same, with the derivatives of each colour.
+    fn derivatives(&mut self, id: TextureId, lookups: &[Lookup]) -> Result<Vec<Derivatives>>;
 
     /// Fetches each texel of a region, and waits for the results.
     fn read(&mut self, id: TextureId, level: u32, region: Region) -> Result<Vec<Sample>>;

@@ -20,6 +20,8 @@ pub(crate) use contract::{
 };
 use contract::{downcast, refuse};
 pub use cpu::Cpu;
+#[cfg(feature = "capi")]
+pub(crate) use cpu::View;
 pub use cuda::{Cuda, DeviceReader};
 pub(crate) use table::{Cell, Record, Table, TableSize, Update};
 #[cfg(feature = "wgpu-30")]

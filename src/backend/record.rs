@@ -37,7 +37,9 @@ const CHANNELS: Field = Field { at: 28, bits: 2 };
 const SHAPE: Field = Field { at: 30, bits: 2 };
 // In the `rows` word.
 const TAIL_PER_LAYER: Field = Field { at: 0, bits: 1 };
-const ROW_STRIDE: Field = Field { at: 1, bits: 26 };
+const ROW_STRIDE: Field = Field { at: 1, bits: 19 };
+const FLIPS_V: Field = Field { at: 20, bits: 1 };
+const EDGE_LEVELS: Field = Field { at: 21, bits: 5 };
 const LAST_LEVEL: Field = Field { at: 27, bits: 5 };
 
 /// The value of `SHAPE` for a UDIM set.
@@ -62,7 +64,7 @@ pub(super) struct BackendWords {
 }
 
 pub(super) fn encode(record: &Record, BackendWords { handle, own }: BackendWords) -> Units {
-    let Record { id, layout, sampler, is_set, .. } = record;
+    let Record { id, layout, sampler, is_set, edge_levels, .. } = record;
     let (desc, last_level) = (layout.desc, layout.desc.levels() - 1);
     // Shaders treat any format without alpha as two channels, since the third is then 0 or stored.
     let is_rgb = desc.format.block().is_some_and(Block::is_rgb);
@@ -77,6 +79,8 @@ pub(super) fn encode(record: &Record, BackendWords { handle, own }: BackendWords
     let per_layer = layout.tail.map_or(desc.shape == Shape::Layered, |tail| tail.per_layer);
     let rows = TAIL_PER_LAYER.with(per_layer.into())
         | ROW_STRIDE.with(layout.row_stride())
+        | FLIPS_V.with(sampler.flips_v(*is_set).into())
+        | EDGE_LEVELS.with(*edge_levels)
         | LAST_LEVEL.with(last_level);
     let ([width, height, depth], tile) = (desc.extent.axes(), layout.tile);
     let floats = [width as f32, height as f32, 1.0 / tile.width as f32, 1.0 / tile.height as f32];
@@ -92,7 +96,7 @@ pub(super) fn encode(record: &Record, BackendWords { handle, own }: BackendWords
 /// The numbers that shaders need, by the names that they have there.
 #[cfg(any(test, feature = "wgpu-30"))]
 pub(super) fn constants() -> impl Iterator<Item = (String, u32)> {
-    use crate::texture::{Address, Filter, Slot, Tile, Why};
+    use crate::texture::{Address, Filter, Page, Slot, Tile, Why};
     let fields = [
         ("TILE_SHIFT", TILE_SHIFT),
         ("TAIL_LEVEL", TAIL_LEVEL),
@@ -103,12 +107,15 @@ pub(super) fn constants() -> impl Iterator<Item = (String, u32)> {
         ("SHAPE", SHAPE),
         ("TAIL_PER_LAYER", TAIL_PER_LAYER),
         ("ROW_STRIDE", ROW_STRIDE),
+        ("FLIPS_V", FLIPS_V),
+        ("EDGE_LEVELS", EDGE_LEVELS),
         ("LAST_LEVEL", LAST_LEVEL),
     ];
     let values = [
         ("RECORD_VERSION", VERSION),
         ("RECORD_UNITS", UNITS),
         ("SLOT_BITS", Slot::COUNT.ilog2()),
+        ("LOT_AT", Page::LOT_AT),
         ("TAIL", Tile::TAIL),
         ("PATCHED_TAIL", Tile::PATCHED_TAIL),
         ("FLAT", Shape::Flat as u32),
@@ -145,6 +152,15 @@ mod tests {
     fn in_header(name: &str) -> u32 {
         let (_, rest) = crate::HEADER.split_once(&format!(" {name} = ")).expect(name);
         rest.split(|c: char| !c.is_ascii_digit()).next().unwrap().parse().unwrap()
+    }
+
+    #[test]
+    fn the_string_for_nvrtc_has_every_part_of_the_header_in_order() {
+        let lines = include_str!("../../include/miptail.cuh").lines();
+        let included = lines.filter(|line| line.starts_with("#include"));
+        let listed =
+            crate::HEADER_PARTS.iter().map(|part| format!("#include \"miptail/{part}.cuh\""));
+        assert_eq!(included.collect::<Vec<_>>(), listed.collect::<Vec<_>>());
     }
 
     #[test]

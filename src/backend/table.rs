@@ -27,6 +27,8 @@ pub(crate) struct Record {
     pub binding: Option<Binding>,
     /// It is a UDIM set. Its cells of level 0 hold its members' ids in place of pages.
     pub is_set: bool,
+    /// How many of an environment map's finest levels have their outer texels on the very edges.
+    pub edge_levels: u32,
 }
 
 /// How many cells and records there is room for. The first is a power of two.
@@ -126,6 +128,11 @@ impl Table {
         for record in old.records.values.into_iter().filter_map(|(record, _)| record) {
             self.set_record(record.id.slot(), Some(record));
         }
+    }
+
+    /// Whether a texture's v runs upward.
+    pub fn flips_v(&self, slot: Slot) -> bool {
+        self.records.get(slot.index()).is_some_and(|record| record.sampler.flips_v(record.is_set))
     }
 
     pub fn set_record(&mut self, slot: Slot, record: Option<Record>) {

@@ -2,10 +2,12 @@
 
 use std::fmt::Write;
 
-use super::plan::Plan;
 use super::writer::{Tag, Value};
+use super::{Container, Plan};
 use crate::source::formats::tiff::tags;
-use crate::source::{Axis, AxisKind, Georeference, Metadata, PixelSize, SampleType};
+use crate::source::{
+    Axis, AxisKind, Environment, Georeference, Metadata, PixelSize, SampleType, stamp_note,
+};
 use crate::texture::{Address, Alpha, Channels, Encoding, Shape};
 
 pub(super) fn tags(plan: &Plan, level: usize, layer: u32) -> Vec<Tag> {
@@ -36,6 +38,12 @@ pub(super) fn tags(plan: &Plan, level: usize, layer: u32) -> Vec<Tag> {
         all.extend(
             plan.metadata.nodata.map(|value| (tags::GDAL_NODATA, Value::Text(number(value)))),
         );
+    }
+    if plan.container == Container::Tx {
+        let is_lat_long = plan.metadata.environment == Some(Environment::LatLong);
+        let kind = if is_lat_long { tags::LAT_LONG_FORMAT } else { "Plain Texture" };
+        // It is by this tag that OpenImageIO takes the later pages for levels.
+        all.push((tags::PIXAR_TEXTURE_FORMAT, Value::Text(kind.into())));
     }
     if level == 0 {
         all.extend(inherited(&plan.metadata, !plan.is_linearised()));
@@ -79,7 +87,8 @@ fn notes(plan: &Plan) -> String {
         && plan.desc.alpha == Alpha::Premultiplied
         && !plan.is_linearised();
     let alpha = is_encoded.then_some(tags::ENCODED_ALPHA_NOTE);
-    [space, alpha, plan.is_nearest.then_some(tags::NEAREST_NOTE)]
+    let stamp = plan.stamp.map(stamp_note);
+    [space, alpha, plan.is_nearest.then_some(tags::NEAREST_NOTE), stamp.as_deref()]
         .into_iter()
         .flatten()
         .collect::<Vec<_>>()

@@ -4,7 +4,7 @@ use jpeg_encoder::ColorType;
 
 use super::plan::PageSamples;
 use super::writer::{Tag, Value};
-use super::{BakeOptions, Compression, TILE, jpeg};
+use super::{BakeOptions, Compression, jpeg};
 use crate::codec::predictor::{self, Samples};
 use crate::codec::premultiplied;
 use crate::source::formats::tiff::tags::{
@@ -19,6 +19,7 @@ const FULL_CHROMA_QUALITY: u8 = 90;
 
 pub(super) struct Encoder {
     page: PageSamples,
+    tile: Extent,
     /// The size of a texel as it is given, of which the leading samples are written.
     texel_bytes: usize,
     compression: Compression,
@@ -28,7 +29,7 @@ pub(super) struct Encoder {
 }
 
 impl Encoder {
-    pub fn new(page: PageSamples, storage: Storage, options: &BakeOptions) -> Self {
+    pub fn new(page: PageSamples, storage: Storage, tile: Extent, options: &BakeOptions) -> Self {
         let Bands { count, sample_type, .. } = page.bands;
         let predictor = match options.compression {
             Compression::None | Compression::Jpeg(_) => predictor::NONE,
@@ -44,6 +45,7 @@ impl Encoder {
         let samples = Samples { per_texel: count as usize, bytes: sample_type.bytes() };
         Self {
             page,
+            tile,
             texel_bytes: storage.unit_bytes(),
             compression: options.compression,
             is_quick: options.is_single_level,
@@ -52,7 +54,7 @@ impl Encoder {
         }
     }
 
-    pub fn for_mask(storage: Storage) -> Self {
+    pub fn for_mask(storage: Storage, tile: Extent) -> Self {
         let bands = Bands::new(1, SampleType::U8);
         let page = PageSamples {
             bands,
@@ -61,21 +63,21 @@ impl Encoder {
             alpha: None,
             undoes_remultiplication: false,
         };
-        Self::new(page, storage, &BakeOptions::new())
+        Self::new(page, storage, tile, &BakeOptions::new())
     }
 
     pub fn encode(&self, extent: Extent, texels: &[u8]) -> Result<Vec<u8>> {
         if let (Compression::Jpeg(quality), Some(step)) = (self.compression, self.chroma_step()) {
-            return jpeg::encode_color(extent, texels, quality, step == 2);
+            return jpeg::encode_color(self.tile, extent, texels, quality, step == 2);
         }
         let mut tile = self.pad(extent, texels);
         if self.page.undoes_remultiplication {
             premultiplied::to_encoded(self.samples.per_texel, &mut tile);
         }
-        let row_bytes = tile.len() / TILE.height as usize;
+        let row_bytes = tile.len() / self.tile.height as usize;
         tile.chunks_mut(row_bytes).for_each(|row| self.samples.predict(self.predictor, row));
         match self.compression {
-            Compression::None => Ok(tile),
+            Compression::None | Compression::Blocks(_) => Ok(tile),
             Compression::Deflate => {
                 let level =
                     if self.is_quick { libdeflater::CompressionLvl::new(1).ok() } else { None };
@@ -95,7 +97,7 @@ impl Encoder {
                 let mut out = Vec::new();
                 let encoder = jpeg_encoder::Encoder::new(&mut out, quality);
                 encoder
-                    .encode(&tile, TILE.width as u16, TILE.height as u16, ColorType::Luma)
+                    .encode(&tile, self.tile.width as u16, self.tile.height as u16, ColorType::Luma)
                     .map_err(Error::other)?;
                 Ok(out)
             }
@@ -105,7 +107,7 @@ impl Encoder {
     /// A whole tile of stored samples. Repeating the edge keeps JPEG from ringing there.
     fn pad(&self, extent: Extent, texels: &[u8]) -> Vec<u8> {
         let stored = self.page.bands.texel_bytes();
-        let (row_bytes, len) = (TILE.width as usize * stored, extent.width as usize * stored);
+        let (row_bytes, len) = (self.tile.width as usize * stored, extent.width as usize * stored);
         let mut tile = vec![0; extent.height as usize * row_bytes];
         for (row, out) in
             texels.chunks(extent.width as usize * self.texel_bytes).zip(tile.chunks_mut(row_bytes))
@@ -113,7 +115,7 @@ impl Encoder {
             keep_leading(row, self.texel_bytes, stored, &mut out[..len]);
             (len..row_bytes).step_by(stored).for_each(|at| out.copy_within(len - stored..len, at));
         }
-        (extent.height..TILE.height)
+        (extent.height..self.tile.height)
             .for_each(|_| tile.extend_from_within(tile.len() - row_bytes..));
         tile
     }
@@ -130,7 +132,7 @@ impl Encoder {
         let short = |value| Value::Shorts(vec![value]);
         let long = |value: u32| Value::Longs(vec![value.into()]);
         let method = match self.compression {
-            Compression::None => compression::NONE,
+            Compression::None | Compression::Blocks(_) => compression::NONE,
             Compression::Deflate => compression::DEFLATE,
             Compression::Zstd => compression::ZSTD,
             Compression::Jpeg(_) => compression::JPEG,
@@ -153,8 +155,8 @@ impl Encoder {
             (tags::PHOTOMETRIC, short(photometric)),
             (tags::SAMPLES_PER_PIXEL, short(per_texel as u64)),
             (tags::PLANAR, short(1)),
-            (tags::TILE_WIDTH, long(TILE.width)),
-            (tags::TILE_HEIGHT, long(TILE.height)),
+            (tags::TILE_WIDTH, long(self.tile.width)),
+            (tags::TILE_HEIGHT, long(self.tile.height)),
             (tags::SAMPLE_FORMAT, Value::Shorts(vec![kind; per_texel])),
         ];
         if self.predictor != predictor::NONE {

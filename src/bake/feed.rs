@@ -1,6 +1,5 @@
 //! Reads a source that is stored in strips a band ahead, so that decoding overlaps encoding.
 
-use super::TILE;
 use crate::Result;
 use crate::source::{Pyramid, Storage, zeroed};
 use crate::texture::{Extent, Region};
@@ -13,6 +12,7 @@ pub(super) type Rows<'a> = Option<(Region, &'a [u8])>;
 
 pub(super) struct Feed {
     extent: Extent,
+    band_rows: u32,
     storage: Storage,
     /// The rows that one thread reads, or `None` if each tile reads its own part of the source.
     step: Option<u32>,
@@ -23,17 +23,24 @@ pub(super) struct Feed {
 }
 
 impl Feed {
-    pub fn new(pyramid: &Pyramid, is_in_order: bool) -> Self {
+    pub fn new(pyramid: &Pyramid, band_rows: u32, is_in_order: bool) -> Self {
         let extent = Extent { depth: 1, ..pyramid.desc().extent };
         let strip = pyramid.unit(0).filter(|unit| unit.width >= extent.width);
         let step = strip.map(|strip| {
             if is_in_order {
-                TILE.height
+                band_rows
             } else {
-                strip.height.clamp(PART_ROWS, TILE.height).next_power_of_two()
+                strip.height.clamp(PART_ROWS, band_rows).next_power_of_two()
             }
         });
-        Self { extent, storage: pyramid.storage(), step, count: 0, buffers: Default::default() }
+        Self {
+            extent,
+            band_rows,
+            storage: pyramid.storage(),
+            step,
+            count: 0,
+            buffers: Default::default(),
+        }
     }
 
     /// Whether a row of tiles of level 0 can be made in the next turn.
@@ -42,7 +49,7 @@ impl Feed {
     }
 
     fn band(&self, index: u32) -> Region {
-        Region::of_tile([0, index, 0], Extent { width: self.extent.width, ..TILE }, self.extent)
+        Region::of_tile([0, index, 0], Extent::new(self.extent.width, self.band_rows), self.extent)
     }
 
     /// The tasks that read the next band, and the last one.

@@ -2,18 +2,21 @@
 
 use jpeg_encoder::{ChromaSubsamplingMethod, Encoder, ImageBuffer, JpegColorType, SamplingFactor};
 
-use super::TILE;
 use crate::{Error, Extent, Result};
 
-const WIDTH: usize = TILE.width as usize;
+/// A row is converted in spans of this many texels.
+const SPAN: usize = 256;
 
 struct Tile<'a> {
     texels: &'a [[u8; 4]],
+    /// The size of the tile, and of the texels that it has.
+    whole: Extent,
     extent: Extent,
     halves_chroma: bool,
 }
 
 pub(super) fn encode_color(
+    whole: Extent,
     extent: Extent,
     texels: &[u8],
     quality: u8,
@@ -29,7 +32,7 @@ pub(super) fn encode_color(
     // It takes the first of each four, where their mean is put.
     encoder.set_chroma_subsampling_method(ChromaSubsamplingMethod::Nearest);
     encoder
-        .encode_image(Tile { texels: texels.as_chunks().0, extent, halves_chroma })
+        .encode_image(Tile { texels: texels.as_chunks().0, whole, extent, halves_chroma })
         .map_err(Error::other)?;
     Ok(out)
 }
@@ -55,31 +58,19 @@ fn channels(texel: u32) -> [f32; 3] {
 
 impl Tile<'_> {
     /// Repeating the edge keeps JPEG from ringing there.
-    fn row(&self, y: u16) -> [u32; WIDTH] {
+    fn span(&self, left: usize, y: u16) -> [u32; SPAN] {
         let width = self.extent.width as usize;
         let texels =
             &self.texels[u32::from(y).min(self.extent.height - 1) as usize * width..][..width];
-        let mut row = [u32::from_le_bytes(texels[width - 1]); WIDTH];
-        row.iter_mut().zip(texels).for_each(|(word, &texel)| *word = u32::from_le_bytes(texel));
-        row
-    }
-}
-
-impl ImageBuffer for Tile<'_> {
-    fn get_jpeg_color_type(&self) -> JpegColorType {
-        JpegColorType::Ycbcr
+        let mut span = [u32::from_le_bytes(texels[width - 1]); SPAN];
+        let own = &texels[left.min(width)..];
+        span.iter_mut().zip(own).for_each(|(word, &texel)| *word = u32::from_le_bytes(texel));
+        span
     }
 
-    fn width(&self) -> u16 {
-        TILE.width as u16
-    }
-
-    fn height(&self) -> u16 {
-        TILE.height as u16
-    }
-
-    fn fill_buffers(&self, y: u16, buffers: &mut [Vec<u8>; 4]) {
-        let (row, mut planes) = (self.row(y), [[0; WIDTH]; 3]);
+    /// Luma and the two chromas.
+    fn planes(&self, left: usize, y: u16) -> [[u8; SPAN]; 3] {
+        let (row, mut planes) = (self.span(left, y), [[0; SPAN]; 3]);
         let [luma, blue, red] = &mut planes;
         luma.iter_mut()
             .zip(&row)
@@ -89,8 +80,8 @@ impl ImageBuffer for Tile<'_> {
                 [_, blue[x], red[x]] = convert(channels(texel)).map(round);
             }
         } else if y.is_multiple_of(2) {
-            let below = self.row(y + 1);
-            for x in (0..WIDTH / 2).map(|pair| 2 * pair) {
+            let below = self.span(left, y + 1);
+            for x in (0..SPAN / 2).map(|pair| 2 * pair) {
                 let sum = |mask: u32| {
                     (row[x] & mask)
                         + (row[x + 1] & mask)
@@ -103,6 +94,29 @@ impl ImageBuffer for Tile<'_> {
                         .map(round);
             }
         }
-        buffers.iter_mut().zip(&planes).for_each(|(buffer, plane)| buffer.extend_from_slice(plane));
+        planes
+    }
+}
+
+impl ImageBuffer for Tile<'_> {
+    fn get_jpeg_color_type(&self) -> JpegColorType {
+        JpegColorType::Ycbcr
+    }
+
+    fn width(&self) -> u16 {
+        self.whole.width as u16
+    }
+
+    fn height(&self) -> u16 {
+        self.whole.height as u16
+    }
+
+    fn fill_buffers(&self, y: u16, buffers: &mut [Vec<u8>; 4]) {
+        let width = self.whole.width as usize;
+        for left in (0..width).step_by(SPAN) {
+            for (buffer, plane) in buffers.iter_mut().zip(&self.planes(left, y)) {
+                buffer.extend_from_slice(&plane[..SPAN.min(width - left)]);
+            }
+        }
     }
 }

@@ -1,47 +1,57 @@
-//! Makes, encodes and writes all the levels of one plane, a row of tiles of each at a time.
+//! Makes and encodes all the levels of one plane, a row of tiles of each at a time.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
-use super::TILE;
-use super::encode::Encoder;
-use super::feed::Feed;
-use super::writer::{Tiles, Writer};
-use crate::Result;
+use super::Plan;
+use super::feed::{Feed, Rows};
 use crate::parallel::Helpers;
 use crate::source::resample::Patch;
-use crate::source::{Prefetched, Pyramid, Storage, zeroed};
+use crate::source::{Prefetched, Pyramid, Storage, TileCache, zeroed};
 use crate::texture::{Extent, Region};
+use crate::{Result, TileSource};
 
+const CACHE_BYTES: u64 = 48 << 20;
 /// A distant source fetches tiles that decode to this much at a time.
 const AHEAD_BYTES: u64 = 96 << 20;
 
-/// One layer of a pyramid, and how it is written.
-pub(super) struct Sheet<'a> {
-    pub pyramid: &'a Pyramid,
-    pub layer: u32,
+/// Compresses the texels of a tile of this size.
+type Encode<'a> = &'a (dyn Fn(Extent, &[u8]) -> Result<Vec<u8>> + Sync);
+
+/// Reads level 0 of a source, and makes the others from it.
+pub(super) struct Reducer {
+    pyramid: Pyramid,
     /// Whether the source must be read from top to bottom.
-    pub is_in_order: bool,
-    pub encoder: &'a Encoder,
+    is_in_order: bool,
     /// The size of each level.
-    pub extents: &'a [Extent],
+    extents: Vec<Extent>,
+    tile: Extent,
 }
 
-impl Sheet<'_> {
-    /// Returns where each level's tiles are. `advance` is told of tiles as they are written, and can end the work.
-    pub fn write(
+impl Reducer {
+    pub fn new(source: Arc<dyn TileSource>, storage: Storage, plan: &Plan) -> Result<Self> {
+        let mut pyramid = Pyramid::holding(storage, source, TileCache::new(CACHE_BYTES).into())?;
+        let is_in_order = pyramid.will_read_in_order();
+        Ok(Self { pyramid, is_in_order, extents: plan.extents(), tile: plan.tile })
+    }
+
+    /// Calls `keep` with a level, the number of its next row of tiles, and those tiles encoded.
+    pub fn run(
         &self,
-        writer: &mut Writer,
+        layer: u32,
         helpers: &mut Helpers,
-        advance: &mut dyn FnMut(u64) -> Result<()>,
-    ) -> Result<Vec<Tiles>> {
-        let mut feed = Feed::new(self.pyramid, self.is_in_order);
-        let mut bands: Vec<_> = self.extents.iter().copied().map(Band::new).collect();
+        encode: Encode,
+        mut keep: impl FnMut(usize, u32, Vec<Vec<u8>>) -> Result<()>,
+    ) -> Result<()> {
+        let mut feed = Feed::new(&self.pyramid, self.tile.height, self.is_in_order);
+        let mut bands: Vec<_> =
+            self.extents.iter().map(|&extent| Band::new(extent, self.tile)).collect();
         let (mut fetched_rows, mut _fetched) = (0, None);
         // Each turn, every level that can makes a row of tiles, while the next rows of the source are read.
         while bands.iter().any(|band| band.next_row < band.grid.height) {
             if bands[0].next_row >= fetched_rows {
                 _fetched = None;
-                (fetched_rows, _fetched) = self.fetch_ahead(&bands[0]);
+                (fetched_rows, _fetched) = self.fetch_ahead(layer, &bands[0]);
             }
             let ready = (0..bands.len()).filter(|&level| match level {
                 0 => feed.has(bands[0].next_row),
@@ -60,13 +70,14 @@ impl Sheet<'_> {
             let (mut tasks, rows) = feed.advance(Task::Read)?;
             tasks.extend(tiles.iter_mut().map(Task::Make));
             helpers.try_for_each(tasks.into_iter(), |task| match task {
-                Task::Read(region, texels) => self.read(region, texels),
-                Task::Make(tile) => self.make(tile, &bands, rows),
+                Task::Read(region, texels) => self.read(layer, region, texels),
+                Task::Make(tile) => self.make(layer, tile, &bands, rows, encode),
             })?;
             for row in tiles.chunk_by_mut(|a, b| a.level == b.level) {
                 let band = &mut bands[row[0].level];
-                row.iter()
-                    .try_for_each(|tile| writer.add_tile(&mut band.written, &tile.encoded))?;
+                let encoded =
+                    row.iter_mut().map(|tile| std::mem::take(&mut tile.encoded)).collect();
+                keep(row[0].level, band.next_row, encoded)?;
                 band.rows.push_back(
                     row.iter_mut().map(|tile| std::mem::take(&mut tile.texels)).collect(),
                 );
@@ -80,33 +91,38 @@ impl Sheet<'_> {
                     band.rows.pop_front();
                 }
             }
-            advance(tiles.len() as u64)?;
         }
-        Ok(bands.into_iter().map(|band| band.written).collect())
+        Ok(())
     }
 
     /// Has a distant source fetch the next rows of tiles of level 0. Returns the row after them too.
-    fn fetch_ahead(&self, band: &Band) -> (u32, Option<Prefetched>) {
+    fn fetch_ahead(&self, layer: u32, band: &Band) -> (u32, Option<Prefetched>) {
         let row_bytes =
-            self.pyramid.storage().bytes_for(Extent::new(band.extent.width, TILE.height));
+            self.pyramid.storage().bytes_for(Extent::new(band.extent.width, self.tile.height));
         let rows = (AHEAD_BYTES / row_bytes).clamp(1, band.grid.height.into()) as u32;
-        let region =
-            Region::new(0, band.next_row * TILE.height, band.extent.width, rows * TILE.height);
+        let region = Region::new(
+            0,
+            band.next_row * self.tile.height,
+            band.extent.width,
+            rows * self.tile.height,
+        );
         let (region, plane) =
-            (region.intersect(band.extent.into()).with_depth(self.layer, 1), self.pyramid.plane(0));
+            (region.intersect(band.extent.into()).with_depth(layer, 1), self.pyramid.plane(0));
         let cells = (!region.is_empty()).then(|| self.pyramid.cells(plane, region));
         (band.next_row + rows, cells.and_then(|cells| self.pyramid.prefetch_cells(plane, cells)))
     }
 
-    fn read(&self, region: Region, texels: &mut [u8]) -> Result<()> {
-        self.pyramid.read_stored(region.with_depth(self.layer, 1), texels)
+    fn read(&self, layer: u32, region: Region, texels: &mut [u8]) -> Result<()> {
+        self.pyramid.read_stored(region.with_depth(layer, 1), texels)
     }
 
     fn make(
         &self,
+        layer: u32,
         Made { level, column, texels, encoded }: &mut Made,
         bands: &[Band],
-        rows: super::feed::Rows,
+        rows: Rows,
+        encode: Encode,
     ) -> Result<()> {
         let (band, storage) = (&bands[*level], self.pyramid.storage());
         let region = band.tile(*column, band.next_row);
@@ -116,9 +132,9 @@ impl Sheet<'_> {
                 bands[finer].reduce(&storage, Patch { level: band.extent, region, texels })?
             }
             (None, Some((from, rows))) => storage.blit(from, rows, region, texels),
-            (None, None) => self.read(region, texels)?,
+            (None, None) => self.read(layer, region, texels)?,
         }
-        self.encoder.encode(region.extent(), texels).map(|bytes| *encoded = bytes)
+        encode(region.extent(), texels).map(|bytes| *encoded = bytes)
     }
 }
 
@@ -144,21 +160,15 @@ fn can_advance(bands: &[Band], level: usize) -> bool {
 /// The latest rows of tiles of one level.
 struct Band {
     extent: Extent,
+    tile: Extent,
     grid: Extent,
     rows: VecDeque<Vec<Vec<u8>>>,
     next_row: u32,
-    written: Tiles,
 }
 
 impl Band {
-    fn new(extent: Extent) -> Self {
-        Self {
-            extent,
-            grid: extent.in_tiles(TILE),
-            rows: VecDeque::new(),
-            next_row: 0,
-            written: Tiles::default(),
-        }
+    fn new(extent: Extent, tile: Extent) -> Self {
+        Self { extent, tile, grid: extent.in_tiles(tile), rows: VecDeque::new(), next_row: 0 }
     }
 
     fn first_row(&self) -> u32 {
@@ -166,18 +176,18 @@ impl Band {
     }
 
     fn tile(&self, column: u32, row: u32) -> Region {
-        Region::of_tile([column, row, 0], TILE, self.extent)
+        Region::of_tile([column, row, 0], self.tile, self.extent)
     }
 
     /// The tiles of `finer` that the start of this level's next row is made from.
     fn needs(&self, finer: &Band) -> Region {
-        self.tile(0, self.next_row).rescale(self.extent, finer.extent).in_tiles(TILE)
+        self.tile(0, self.next_row).rescale(self.extent, finer.extent).in_tiles(self.tile)
     }
 
     fn reduce(&self, storage: &Storage, coarser: Patch<&mut [u8]>) -> Result<()> {
         let region = coarser.region.rescale(coarser.level, self.extent);
         let mut texels = zeroed(storage.bytes_for(region.extent()))?;
-        for [column, row, _] in region.in_tiles(TILE).positions() {
+        for [column, row, _] in region.in_tiles(self.tile).positions() {
             let tile = &self.rows[(row - self.first_row()) as usize][column as usize];
             storage.blit(self.tile(column, row), tile, region, &mut texels);
         }

@@ -1,6 +1,6 @@
 //! Decides what a baked file holds: the source's texels, or its bands where the texels would lose something.
 
-use super::{BakeOptions, Compression};
+use super::{BakeOptions, Compression, Container};
 use crate::Result;
 use crate::error::require;
 use crate::source::formats::tiff::tags::photometric;
@@ -21,6 +21,9 @@ pub(super) struct PageSamples {
 }
 
 pub(super) struct Plan {
+    pub container: Container,
+    pub tile: Extent,
+    pub stamp: Option<u64>,
     /// With any compressed blocks decoded.
     pub desc: TextureDesc,
     pub metadata: Metadata,
@@ -49,15 +52,27 @@ pub(crate) fn needs_bands(source: &dyn TileSource) -> bool {
 }
 
 impl Plan {
-    pub fn new(source: &dyn TileSource, options: &BakeOptions) -> Result<Self> {
-        let (info, metadata, source_bands) = (source.info(), source.metadata(), source.bands());
+    pub fn new(
+        source: &dyn TileSource,
+        container: Container,
+        options: &BakeOptions,
+    ) -> Result<Self> {
+        let (info, mut metadata, source_bands) = (source.info(), source.metadata(), source.bands());
+        options.validate(container)?;
         info.validate()?;
+        require!(
+            container != Container::Tx || info.desc.extent.depth == 1,
+            "a .tx holds one plane, and this has {}: choose a layer, or name the file .tif",
+            info.desc.extent.depth
+        );
+        metadata.wrap = options.wrap.or(metadata.wrap);
         let desc =
             TextureDesc { format: info.desc.format.decompressed(), last_level: None, ..info.desc };
         let (origin, is_jpeg) =
             (&metadata.origin, matches!(options.compression, Compression::Jpeg(_)));
-        let native =
-            source_bands.filter(|_| !is_jpeg && (options.is_native || needs_bands(source)));
+        let is_plain_tiff = container == Container::Tiff;
+        let native = source_bands
+            .filter(|_| is_plain_tiff && !is_jpeg && (options.is_native || needs_bands(source)));
         // JPEG has no alpha, but a mask can stand beside it.
         let is_only_masked =
             origin.is_masked && origin.alpha_band.is_none() && metadata.nodata.is_none();
@@ -93,7 +108,13 @@ impl Plan {
             );
         }
         Ok(Self {
-            has_mask: origin.is_masked && (is_jpeg || native.is_some()) && desc.extent.depth == 1,
+            container,
+            tile: options.tile_in(container),
+            stamp: options.stamp,
+            has_mask: origin.is_masked
+                && is_plain_tiff
+                && (is_jpeg || native.is_some())
+                && desc.extent.depth == 1,
             is_native: native.is_some(),
             is_nearest: info.reduction == Reduction::Nearest,
             is_single_level: options.is_single_level,
@@ -161,6 +182,9 @@ impl Plan {
             .then(|| "Its mask is dropped.".into()),
             self.was_compressed
                 .then(|| format!("Its compressed blocks are decoded to {}.", desc.format)),
+            (origin.edge_levels > 0).then(|| {
+                "Its outer texels lay on the edges of the environment, and will lie half a texel within them.".into()
+            }),
             origin.has_rpcs.then(|| "Its RPCs are dropped.".into()),
             metadata.primaries.map(|_| "Its primaries are dropped.".into()),
         ];

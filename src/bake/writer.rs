@@ -1,14 +1,10 @@
-//! Writes the TIFF container beside its destination, and renames it into place when whole.
+//! Writes the TIFF container.
 //!
 //! Tiles go first and directories last, so the choice of BigTIFF can wait until the size is known.
 
-use std::io::{self, BufWriter, Seek, Write};
-use std::path::{Path, PathBuf};
-
-use tempfile::NamedTempFile;
-
+use super::destination::Destination;
+use crate::Result;
 use crate::source::formats::tiff::tags;
-use crate::{Error, Result};
 
 /// Room for either kind of header.
 const HEADER_BYTES: usize = 16;
@@ -56,47 +52,23 @@ impl Page {
     }
 }
 
-pub(super) struct Writer {
-    path: PathBuf,
-    file: BufWriter<NamedTempFile>,
-    position: u64,
-    /// Whether the file is on the disk before it takes its name.
-    pub is_synced: bool,
-}
+pub(super) struct Writer(Destination);
 
 fn put(bytes: &mut Vec<u8>, value: u64, size: usize) {
     bytes.extend(&value.to_le_bytes()[..size]);
 }
 
 impl Writer {
-    pub fn create(path: &Path) -> Result<Self> {
-        // Renaming over a device or a pipe would replace it, rather than write to it.
-        if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
-            return Err(Error::file(path, "not a regular file"));
-        }
-        let folder = path.parent().filter(|folder| *folder != "").unwrap_or(Path::new("."));
-        // Made by hand, because a temporary file would otherwise be readable by its owner only.
-        let file = tempfile::Builder::new()
-            .prefix(".miptail-")
-            .make_in(folder, |path| std::fs::File::create_new(path))
-            .map_err(|error| Error::io(path, error))?;
-        let mut writer = Self {
-            path: path.into(),
-            file: BufWriter::with_capacity(1 << 20, file),
-            position: 0,
-            is_synced: true,
-        };
-        writer.write(&[0; HEADER_BYTES])?;
-        Ok(writer)
+    pub fn new(mut file: Destination) -> Result<Self> {
+        file.write_at(0, &[0; HEADER_BYTES]).map(|()| Self(file))
     }
 
+    /// Returns where the bytes start.
     fn write(&mut self, bytes: &[u8]) -> Result<u64> {
-        let start = self.position;
+        let start = self.0.position();
+        self.0.write_at(start, bytes)?;
         // Everything starts on an even offset, as the format asks of directories and values.
-        let padding = &[0][..bytes.len() % 2];
-        self.position += (bytes.len() + padding.len()) as u64;
-        (self.file.write_all(bytes).and_then(|()| self.file.write_all(padding)))
-            .map_err(|error| Error::io(&self.path, error))?;
+        self.0.write_at(self.0.position(), &[0][..bytes.len() % 2])?;
         Ok(start)
     }
 
@@ -107,10 +79,9 @@ impl Writer {
         Ok(())
     }
 
-    /// If it `yields`, a file that is there by now stays, and this one is thrown away.
-    pub fn finish(self, pages: Vec<Page>, yields: bool) -> Result<()> {
-        let is_big = self.position + pages.iter().map(Page::bytes).sum::<u64>() > u32::MAX.into();
-        self.finish_with_word(if is_big { 8 } else { 4 }, pages, yields)
+    pub fn finish(self, pages: Vec<Page>) -> Result<()> {
+        let bytes = self.0.position() + pages.iter().map(Page::bytes).sum::<u64>();
+        self.finish_with_word(if bytes > u32::MAX.into() { 8 } else { 4 }, pages)
     }
 
     /// Returns where its directory is.
@@ -133,26 +104,14 @@ impl Writer {
         self.write_directory(word, tags, next)
     }
 
-    fn finish_with_word(mut self, word: usize, pages: Vec<Page>, yields: bool) -> Result<()> {
+    fn finish_with_word(mut self, word: usize, pages: Vec<Page>) -> Result<()> {
         // The last page first, so that each directory knows where the next one is.
         let next =
             pages.into_iter().try_rfold(0, |next, page| self.write_page(word, page, next))?;
         let mut header = if word == 8 { b"II+\0\x08\0\0\0".to_vec() } else { b"II*\0".to_vec() };
         put(&mut header, next, word);
-        let Self { path, file, is_synced, .. } = self;
-        let commit = || -> io::Result<()> {
-            let mut file = file.into_inner()?;
-            file.rewind()?;
-            file.write_all(&header)?;
-            if is_synced {
-                file.as_file().sync_all()?;
-            }
-            match if yields { file.persist_noclobber(&path) } else { file.persist(&path) } {
-                Err(failure) if !(yields && path.exists()) => Err(failure.error),
-                _ => Ok(()),
-            }
-        };
-        commit().map_err(|error| Error::io(&path, error))
+        self.0.write_at(0, &header)?;
+        self.0.finish()
     }
 
     fn write_directory(&mut self, word: usize, tags: Vec<Tag>, next: u64) -> Result<u64> {
@@ -189,9 +148,11 @@ impl Writer {
 
 #[cfg(test)]
 mod tests {
-    use super::super::{BakeOptions, Encoder, Plan, TILE};
+    use super::super::{BakeOptions, Container, Plan, encode::Encoder};
     use super::*;
-    use crate::{Format, InMemory, Region, TextureDesc};
+    use crate::{Extent, Format, InMemory, Region, TextureDesc};
+
+    const TILE: Extent = Extent::new(256, 256);
 
     #[test]
     fn a_bigtiff_reads_back_here_and_in_another_reader() {
@@ -200,12 +161,13 @@ mod tests {
         let texels: Vec<u8> = (0..TILE.texels() * 4).map(|i| (i % 251) as u8).collect();
         let desc = TextureDesc::new(TILE.width, TILE.height, Format::RGBA8);
         let (source, options) = (InMemory::new(desc, texels.clone()).unwrap(), BakeOptions::new());
-        let plan = Plan::new(&source, &options).unwrap();
-        let encoder = Encoder::new(plan.samples, plan.storage(&source), &options);
-        let (mut writer, mut tiles) = (Writer::create(&path).unwrap(), Tiles::default());
+        let plan = Plan::new(&source, Container::Tiff, &options).unwrap();
+        let encoder = Encoder::new(plan.samples, plan.storage(&source), TILE, &options);
+        let file = Destination::create(&path, &options).unwrap();
+        let (mut writer, mut tiles) = (Writer::new(file).unwrap(), Tiles::default());
         writer.add_tile(&mut tiles, &encoder.encode(TILE, &texels).unwrap()).unwrap();
         let page = Page { tags: encoder.tags(0, TILE), tiles, children: Vec::new() };
-        writer.finish_with_word(8, vec![page], false).unwrap();
+        writer.finish_with_word(8, vec![page]).unwrap();
 
         assert!(std::fs::read(&path).unwrap().starts_with(b"II+\0"));
         let mut ours = vec![0; texels.len()];

@@ -3,13 +3,20 @@
 use std::ffi::c_void;
 use std::mem::{ManuallyDrop, forget};
 
+use super::lookups::{
+    answer_all, answer_each, miptail_derivatives, miptail_lookup, miptail_sample,
+};
 use super::streamers::{any_time, between_frames, miptail_streamer};
-use super::types::{miptail_lookup, miptail_region, miptail_sample, miptail_texture};
-use super::{Out, given, guard, miptail_status, room, slice};
+use super::types::{check_reserved, miptail_region, miptail_texture};
+use super::{Out, given, guard, miptail_status, room};
 use crate::cuda::{HostStream, Textures};
 use crate::error::require;
 use crate::streamer::Passes;
-use crate::{AnyFrame, Error, Region, Result, Sample, TextureId};
+use crate::{AnyFrame, Error, Region, TextureId, Viewport};
+
+/// The size of a `miptail::Textures`, for a host that is compiled without CUDA and only passes it on.
+pub const MIPTAIL_TEXTURES_BYTES: usize = 72;
+const _: () = assert!(MIPTAIL_TEXTURES_BYTES == size_of::<Textures>());
 
 /// Begins a frame. On a GPU it runs on `stream`, and `textures` points to a `miptail::Textures` of
 /// `size` bytes, which is the kernels' argument until the frame is finished. The CPU ignores those three.
@@ -57,10 +64,6 @@ pub unsafe extern "C" fn miptail_join_frame(
     })
 }
 
-fn store(Sample { color, exact }: Sample, out: &mut miptail_sample) {
-    *out = miptail_sample { color, exact: exact.into() };
-}
-
 /// Samples within a frame on the CPU. Any number of threads can call this at once.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn miptail_sample_in_frame(
@@ -71,15 +74,27 @@ pub unsafe extern "C" fn miptail_sample_in_frame(
     samples: *mut miptail_sample,
 ) -> miptail_status {
     guard(|| {
-        let sample = given(streamer, "streamer")?.inner.open_frame_sampler()?;
+        let (view, id) =
+            (given(streamer, "streamer")?.inner.open_frame_view()?, TextureId::from_bits(texture));
         // SAFETY: the header's contract.
-        let (lookups, samples) =
-            unsafe { (slice(lookups, count, "lookups")?, room(samples, count, "samples")?) };
-        lookups.iter().zip(samples).try_for_each(|(lookup, out)| {
-            lookup
-                .checked()
-                .map(|lookup| store(sample(TextureId::from_bits(texture), &lookup), out))
-        })
+        unsafe { answer_each((lookups, count, samples), |lookup| view.sample(id, lookup)) }
+    })
+}
+
+/// The same, with derivatives.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn miptail_derivatives_in_frame(
+    streamer: Option<&miptail_streamer>,
+    texture: miptail_texture,
+    lookups: *const miptail_lookup,
+    count: usize,
+    samples: *mut miptail_derivatives,
+) -> miptail_status {
+    guard(|| {
+        let (view, id) =
+            (given(streamer, "streamer")?.inner.open_frame_view()?, TextureId::from_bits(texture));
+        // SAFETY: the header's contract.
+        unsafe { answer_each((lookups, count, samples), |lookup| view.derivatives(id, lookup)) }
     })
 }
 
@@ -98,14 +113,96 @@ pub unsafe extern "C" fn miptail_sample_all(
     count: usize,
     samples: *mut miptail_sample,
 ) -> miptail_status {
+    let sample =
+        |lookups: &[_]| between_frames(streamer)?.sample(TextureId::from_bits(texture), lookups);
+    // SAFETY: the header's contract.
+    guard(|| unsafe { answer_all((lookups, count, samples), sample) })
+}
+
+/// The same, with derivatives.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn miptail_derivatives_all(
+    streamer: Option<&mut miptail_streamer>,
+    texture: miptail_texture,
+    lookups: *const miptail_lookup,
+    count: usize,
+    samples: *mut miptail_derivatives,
+) -> miptail_status {
+    let sample = |lookups: &[_]| {
+        between_frames(streamer)?.derivatives(TextureId::from_bits(texture), lookups)
+    };
+    // SAFETY: the header's contract.
+    guard(|| unsafe { answer_all((lookups, count, samples), sample) })
+}
+
+/// What miptail_draw shows of a texture, and how brightly.
+#[repr(C)]
+pub struct miptail_viewport {
+    /// In pixels.
+    pub width: u32,
+    pub height: u32,
+    /// The top left corner, in texels of level 0. It can be outside the texture.
+    pub corner: [f64; 2],
+    /// 0 means 1.
+    pub texels_per_pixel: f64,
+    /// A layer, or a slice of a volume.
+    pub layer: u32,
+    /// Colours are doubled this many times.
+    pub exposure: f32,
+    /// If these differ, they are the values that show as black and as white.
+    pub range: [f32; 2],
+    /// The linear colour around the texture, and behind it where it is transparent.
+    pub background: [f32; 3],
+    pub reserved: [u64; 4],
+}
+
+/// Runs a frame of its own that draws a view into `size` bytes, row by row, as opaque sRGB red, green, blue and
+/// alpha. `exact`, which can be null, gets 1 if no pixel had to come from a coarser level.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn miptail_draw(
+    streamer: Option<&mut miptail_streamer>,
+    texture: miptail_texture,
+    viewport: Option<&miptail_viewport>,
+    pixels: *mut u8,
+    size: usize,
+    exact: *mut u32,
+) -> miptail_status {
+    guard(|| {
+        let own = given(viewport, "viewport")?;
+        check_reserved(own.reserved)?;
+        let (scale, [black, white]) =
+            (if own.texels_per_pixel == 0.0 { 1.0 } else { own.texels_per_pixel }, own.range);
+        let view = Viewport::new(own.width, own.height).at(own.corner, scale).layer(own.layer);
+        let view = view.exposure(own.exposure).background(own.background);
+        let view = if black == white { view } else { view.range(black, white) };
+        // SAFETY: the header's contract.
+        let (pixels, exact) =
+            unsafe { (room(pixels.cast(), size / 4, "pixels")?, Out::new(exact, "exact").ok()) };
+        let is_exact =
+            between_frames(streamer)?.draw(TextureId::from_bits(texture), &view, pixels)?;
+        exact.into_iter().for_each(|out| out.set(is_exact.into()));
+        Ok(())
+    })
+}
+
+/// On MIPTAIL_BACKEND_SPARSE, lends a texture's plain cudaTextureObject_t for the open frame, or 0 if nothing of it
+/// has been asked for. It may be read only in regions that were requested or pinned, and had loaded when the frame
+/// began. Reading elsewhere can fault the context.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn miptail_get_texture_object(
+    streamer: Option<&mut miptail_streamer>,
+    texture: miptail_texture,
+    object: *mut u64,
+) -> miptail_status {
     guard(|| {
         // SAFETY: the header's contract.
-        let (lookups, samples) =
-            unsafe { (slice(lookups, count, "lookups")?, room(samples, count, "samples")?) };
-        let lookups = lookups.iter().map(miptail_lookup::checked).collect::<Result<Vec<_>>>()?;
-        let results = between_frames(streamer)?.sample(TextureId::from_bits(texture), &lookups)?;
-        results.into_iter().zip(samples).for_each(|(sample, out)| store(sample, out));
-        Ok(())
+        let out = unsafe { Out::new(object, "object") }?;
+        let AnyFrame::Cuda(frame) = &*any_time(streamer)?.open_frame()? else {
+            return Err(Error::Unsupported("the cpu backend has no texture objects".into()));
+        };
+        frame
+            .texture_object(TextureId::from_bits(texture))
+            .map(|object| out.set(object.unwrap_or(0)))
     })
 }
 

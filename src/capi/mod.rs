@@ -6,8 +6,16 @@
 #![allow(unsafe_code, non_camel_case_types, clippy::missing_safety_doc)]
 #![allow(dead_code, reason = "constants and some fields are only for C")]
 
+mod baking;
+mod caches;
+mod contents;
+mod events;
 mod frames;
+mod lookups;
+mod opening;
+mod regions;
 mod sources;
+mod statistics;
 mod streamers;
 mod tickets;
 mod types;
@@ -37,6 +45,20 @@ pub const MIPTAIL_TIMED_OUT: miptail_status = 9;
 /// Anything else, such as a callback's failure.
 pub const MIPTAIL_OTHER: miptail_status = 10;
 
+/// The version of this header. miptail_version gives that of the library.
+pub const MIPTAIL_VERSION_MAJOR: u32 = 0;
+pub const MIPTAIL_VERSION_MINOR: u32 = 1;
+pub const MIPTAIL_VERSION_PATCH: u32 = 0;
+
+const _: () = {
+    const fn is(number: u32, text: &str) -> bool {
+        matches!(u32::from_str_radix(text, 10), Ok(own) if own == number)
+    }
+    assert!(is(MIPTAIL_VERSION_MAJOR, env!("CARGO_PKG_VERSION_MAJOR")));
+    assert!(is(MIPTAIL_VERSION_MINOR, env!("CARGO_PKG_VERSION_MINOR")));
+    assert!(is(MIPTAIL_VERSION_PATCH, env!("CARGO_PKG_VERSION_PATCH")));
+};
+
 thread_local! {
     static LAST_ERROR: RefCell<CString> = RefCell::default();
 }
@@ -47,10 +69,27 @@ pub extern "C" fn miptail_version() -> *const c_char {
     concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()
 }
 
+/// The text of miptail.cuh with all its parts, to put in front of a kernel's source for NVRTC.
+#[unsafe(no_mangle)]
+pub extern "C" fn miptail_device_header() -> *const c_char {
+    static TEXT: std::sync::LazyLock<CString> = std::sync::LazyLock::new(|| c_text(crate::HEADER));
+    TEXT.as_ptr()
+}
+
 /// The text of this thread's last failure, good until its next. Never null.
 #[unsafe(no_mangle)]
 pub extern "C" fn miptail_last_error() -> *const c_char {
     LAST_ERROR.try_with(|text| text.borrow().as_ptr()).unwrap_or(c"".as_ptr())
+}
+
+fn c_text(text: &str) -> CString {
+    CString::new(text.replace('\0', " ")).unwrap_or_default()
+}
+
+/// Copies as much of a text as fits with its nul. `out` is zeroed already.
+fn copy_text(text: &str, out: &mut [u8]) {
+    let len = text.floor_char_boundary(out.len().saturating_sub(1));
+    out[..len].copy_from_slice(&text.as_bytes()[..len]);
 }
 
 fn guard(call: impl FnOnce() -> Result<()>) -> miptail_status {
@@ -59,7 +98,7 @@ fn guard(call: impl FnOnce() -> Result<()>) -> miptail_status {
         Ok(Err(error)) => error,
         Err(_) => Error::other("miptail panicked, which is a bug in it"),
     };
-    let text = CString::new(error.to_string().replace('\0', " ")).unwrap_or_default();
+    let text = c_text(&error.to_string());
     // A thread that is ending has nowhere to keep it.
     let _ = LAST_ERROR.try_with(|last| last.replace(text));
     match error {
@@ -146,6 +185,11 @@ impl User {
     fn get(self) -> *mut std::ffi::c_void {
         self.0
     }
+}
+
+/// Gives the caller a value to own.
+fn handle<T>(value: T) -> *mut T {
+    Box::into_raw(Box::new(value))
 }
 
 fn free<T>(handle: Option<Box<T>>) {

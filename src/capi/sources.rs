@@ -3,12 +3,12 @@
 use std::ffi::{c_char, c_void};
 use std::sync::Arc;
 
-use super::types::{miptail_desc, miptail_open_options, miptail_region, open_options};
-use super::{Out, User, given, guard, miptail_status, slice, text};
+use super::types::{miptail_desc, miptail_open_options, miptail_region};
+use super::{Out, User, given, guard, miptail_status, slice};
 use crate::{Error, InMemory, Region, Result, SourceInfo, TileSource};
 
 /// Where texels come from. Any number of textures, of any streamers, can share one.
-pub struct miptail_source(pub(super) Arc<dyn TileSource>);
+pub struct miptail_source(pub(super) Arc<dyn TileSource>, pub(super) super::contents::Contents);
 
 /// What a read returns if its failure may pass, so that it is tried again for as long as it is wanted.
 pub const MIPTAIL_READ_TRY_AGAIN: i32 = 0x4d54_5241;
@@ -41,14 +41,8 @@ impl TileSource for Callbacks {
         self.info.clone()
     }
 
-    fn read(
-        &self,
-        level: u32,
-        Region { x, y, z, width, height, depth }: Region,
-        out: &mut [u8],
-    ) -> Result<()> {
-        let (read, region) =
-            (given(self.read, "read")?, miptail_region { x, y, width, height, z, depth });
+    fn read(&self, level: u32, region: Region, out: &mut [u8]) -> Result<()> {
+        let (read, region) = (given(self.read, "read")?, region.into());
         // SAFETY: the caller's function, with the arguments that it is documented to get.
         match unsafe { read(self.user.get(), level, region, out.as_mut_ptr().cast(), out.len()) } {
             0 => Ok(()),
@@ -67,8 +61,8 @@ impl Drop for Callbacks {
     }
 }
 
-fn handle(source: Arc<dyn TileSource>) -> *mut miptail_source {
-    Box::into_raw(Box::new(miptail_source(source)))
+pub(super) fn handle(source: Arc<dyn TileSource>) -> *mut miptail_source {
+    super::handle(miptail_source(source, Default::default()))
 }
 
 /// Opens a file or an address, whose format is found from its bytes. `options` can be null.
@@ -78,12 +72,8 @@ pub unsafe extern "C" fn miptail_source_open(
     options: Option<&miptail_open_options>,
     source: *mut *mut miptail_source,
 ) -> miptail_status {
-    guard(|| {
-        // SAFETY: the header's contract.
-        let (path, options, out) =
-            unsafe { (text(path)?, open_options(options)?, Out::new(source, "source")?) };
-        options.open(given(path, "path")?).map(|opened| out.set(handle(opened)))
-    })
+    // SAFETY: the header's contract.
+    unsafe { super::opening::miptail_source_open_with(path, options, None, None, source) }
 }
 
 /// Copies `size` bytes: level 0, tightly packed, and after it as many of the next levels as there

@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use super::sources::{miptail_notify_fn, miptail_source};
 use super::types::{
-    self, miptail_config, miptail_open_options, miptail_region, miptail_sampler, miptail_stats,
-    miptail_texture,
+    self, miptail_config, miptail_open_options, miptail_region, miptail_sampler, miptail_texture,
 };
-use super::{Out, User, given, guard, miptail_status, room, text};
+use super::{Out, User, given, guard, miptail_status, slice, text};
 use crate::cuda::HostStream;
 use crate::error::require;
-use crate::{AnyBackend, Cpu, Cuda, Error, Pinned, Result, Streamer, TextureId, Waited};
+use crate::{
+    AnyBackend, Cpu, Cuda, Error, Pinned, Result, Streamer, TextureId, UdimMember, Waited,
+};
 
 pub const MIPTAIL_BACKEND_CPU: u32 = 0;
 pub const MIPTAIL_BACKEND_SPARSE: u32 = 1;
@@ -55,11 +56,43 @@ pub unsafe extern "C" fn miptail_streamer_new(
     config: Option<&miptail_config>,
     streamer: *mut *mut miptail_streamer,
 ) -> miptail_status {
+    // SAFETY: the header's contract.
+    unsafe { miptail_streamer_new_with(backend, stream, config, None, streamer) }
+}
+
+/// How a streamer reads.
+#[repr(C)]
+pub struct miptail_reading {
+    /// How long one call of a source may take. 30 s by default, and UINT64_MAX for no limit.
+    pub timeout_milliseconds: u64,
+    /// If not 0, no tile is decoded on the GPU.
+    pub decodes_on_host: u32,
+    pub reserved: [u64; 4],
+}
+
+/// The same, with more settings, which can be null.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn miptail_streamer_new_with(
+    backend: u32,
+    stream: *mut c_void,
+    config: Option<&miptail_config>,
+    reading: Option<&miptail_reading>,
+    streamer: *mut *mut miptail_streamer,
+) -> miptail_status {
     guard(|| {
         // SAFETY: the header's contract.
-        let (stream, config, out) = unsafe {
+        let (stream, mut config, out) = unsafe {
             (HostStream::from_raw(stream), types::config(config)?, Out::new(streamer, "streamer")?)
         };
+        if let Some(reading) = reading {
+            types::check_reserved(reading.reserved)?;
+            config = config.gpu_decoding(reading.decodes_on_host == 0);
+            config = match reading.timeout_milliseconds {
+                0 => config,
+                u64::MAX => config.read_timeout(Duration::MAX),
+                limit => config.read_timeout(Duration::from_millis(limit)),
+            };
+        }
         let backend = match backend {
             MIPTAIL_BACKEND_CPU => AnyBackend::from(Cpu::new()),
             MIPTAIL_BACKEND_SPARSE => Cuda::sparse(stream)?.into(),
@@ -118,6 +151,46 @@ pub unsafe extern "C" fn miptail_add_udim(
         let (members, sampler) =
             (options.open_udim(given(pattern, "pattern")?)?, types::sampler(sampler)?);
         between_frames(streamer)?.add_udim(members, sampler, hints).map(|id| out.set(id.to_bits()))
+    })
+}
+
+/// A source, and the whole parts of the coordinates that it covers in a UDIM set.
+#[repr(C)]
+pub struct miptail_member<'a> {
+    pub u: u32,
+    pub v: u32,
+    pub source: Option<&'a miptail_source>,
+}
+
+/// # Safety
+/// `members` is null, or points to `count` of them.
+pub(super) unsafe fn sources_of(
+    members: *const miptail_member,
+    count: usize,
+) -> Result<Vec<UdimMember>> {
+    // SAFETY: as the caller promises.
+    let members = unsafe { slice(members, count, "members") }?;
+    members.iter().map(|own| Ok(([own.u, own.v], given(own.source, "source")?.0.clone()))).collect()
+}
+
+/// Adds any flat sources as a UDIM set.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn miptail_add_members(
+    streamer: Option<&mut miptail_streamer>,
+    members: *const miptail_member,
+    count: usize,
+    sampler: Option<&miptail_sampler>,
+    hints: *const c_char,
+    texture: *mut miptail_texture,
+) -> miptail_status {
+    guard(|| {
+        // SAFETY: the header's contract.
+        let (members, hints, out) = unsafe {
+            (sources_of(members, count)?, types::hints(hints)?, Out::new(texture, "texture")?)
+        };
+        between_frames(streamer)?
+            .add_udim(members, types::sampler(sampler)?, hints)
+            .map(|id| out.set(id.to_bits()))
     })
 }
 
@@ -284,50 +357,6 @@ pub extern "C" fn miptail_set_device_budget(
     bytes: u64,
 ) -> miptail_status {
     guard(|| between_frames(streamer)?.set_device_budget(bytes))
-}
-
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn miptail_get_stats(
-    streamer: Option<&mut miptail_streamer>,
-    stats: *mut miptail_stats,
-) -> miptail_status {
-    guard(|| {
-        // SAFETY: the header's contract.
-        let (all, out) = (any_time(streamer)?.stats(), unsafe { Out::new(stats, "stats") }?);
-        out.set(miptail_stats {
-            misses: all.tiles.misses,
-            loads: all.tiles.loads,
-            reloads: all.tiles.reloads,
-            evictions: all.tiles.evictions,
-            failures: all.tiles.failures,
-            bytes_loaded: all.tiles.bytes_loaded,
-            device_bytes: all.device_bytes,
-            peak_device_bytes: all.peak_device_bytes,
-            host_cache_bytes: all.host_cache_bytes,
-            over_budget: all.over_budget.into(),
-            reserved: [0; 8],
-        });
-        Ok(())
-    })
-}
-
-/// Writes the statistics as a table that names the textures which fail or thrash. It is cut to fit
-/// `size` bytes with its nul.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn miptail_get_summary(
-    streamer: Option<&mut miptail_streamer>,
-    table: *mut c_char,
-    size: usize,
-) -> miptail_status {
-    guard(|| {
-        // SAFETY: the header's contract.
-        let (text, out) = (any_time(streamer)?.summary().to_string(), unsafe {
-            room(table.cast::<u8>(), size, "table")
-        }?);
-        let len = text.floor_char_boundary(size.saturating_sub(1));
-        out[..len].copy_from_slice(&text.as_bytes()[..len]);
-        Ok(())
-    })
 }
 
 /// Fails with the oldest error of the background that has not been taken, if there is one.

@@ -5,8 +5,8 @@ use std::ffi::c_char;
 use super::text;
 use crate::error::require;
 use crate::{
-    Address, Alpha, ColorSpace, Config, Error, Extent, Filter, Hints, Lookup, OpenOptions, Region,
-    Result, Sampler, Shape, SourceInfo, TextureDesc,
+    Address, Alpha, ColorSpace, Config, Error, Extent, Filter, Hints, OpenOptions, Region, Result,
+    Sampler, Shape, SourceInfo, TextureDesc,
 };
 
 /// A texture of one streamer. It is `miptail::TextureId` in kernels. 0 names none.
@@ -23,6 +23,8 @@ pub const MIPTAIL_ALPHA_OPAQUE: u32 = 1;
 pub const MIPTAIL_ALPHA_STRAIGHT: u32 = 2;
 pub const MIPTAIL_ALPHA_PREMULTIPLIED: u32 = 3;
 pub const MIPTAIL_ALPHA_DATA: u32 = 4;
+pub(super) const ADDRESSES: [Address; 4] =
+    [Address::Clamp, Address::Wrap, Address::Mirror, Address::Border];
 const ALPHAS: [Option<Alpha>; 5] = [
     None,
     Some(Alpha::Opaque),
@@ -38,6 +40,10 @@ pub const MIPTAIL_COLOR_SPACE_LINEAR: u32 = 2;
 pub const MIPTAIL_FILTER_TRILINEAR: u32 = 0;
 pub const MIPTAIL_FILTER_BILINEAR: u32 = 1;
 pub const MIPTAIL_FILTER_POINT: u32 = 2;
+/// Either can be added to a filter, to say which way v runs: up from the bottom of each picture, or down from its
+/// top. Otherwise it runs up in a UDIM set, and down in any other texture.
+pub const MIPTAIL_FILTER_V_UP: u32 = 0x100;
+pub const MIPTAIL_FILTER_V_DOWN: u32 = 0x200;
 
 pub const MIPTAIL_ADDRESS_CLAMP: u32 = 0;
 pub const MIPTAIL_ADDRESS_WRAP: u32 = 1;
@@ -49,7 +55,7 @@ pub(super) fn choose<T: Copy>(choices: &[T], number: u32, name: &str) -> Result<
     choice.ok_or_else(|| Error::Invalid(format!("there is no {name} {number}")))
 }
 
-fn check_reserved(reserved: [u64; 4]) -> Result<()> {
+pub(super) fn check_reserved(reserved: [u64; 4]) -> Result<()> {
     require!(reserved == [0; 4], "a struct's `reserved` is not zero");
     Ok(())
 }
@@ -229,21 +235,30 @@ pub struct miptail_sampler {
 pub(super) fn sampler(given: Option<&miptail_sampler>) -> Result<Sampler> {
     let Some(given) = given else { return Ok(Sampler::trilinear()) };
     check_reserved(given.reserved)?;
-    let filter =
-        choose(&[Filter::Trilinear, Filter::Bilinear, Filter::Point], given.filter, "filter")?;
+    let filter = choose(
+        &[Filter::Trilinear, Filter::Bilinear, Filter::Point],
+        given.filter & 0xff,
+        "filter",
+    )?;
+    let is_v_up = choose(&[None, Some(true), Some(false)], given.filter >> 8, "direction of v")?;
     require!(
         given.anisotropy <= 1 || filter == Filter::Trilinear,
         "only a trilinear sampler can be anisotropic"
     );
-    let modes = [Address::Clamp, Address::Wrap, Address::Mirror, Address::Border];
-    let [u, v, w] = given.address.map(|mode| choose(&modes, mode, "address mode"));
+    let [u, v, w] = given.address.map(|mode| choose(&ADDRESSES, mode, "address mode"));
     let plain = Sampler::new(filter).address_axes([u?, v?, w?]).border(given.border);
     let fallback = if given.has_fallback != 0 { given.fallback } else { plain.fallback };
-    Ok(Sampler { anisotropy: given.anisotropy.max(1), raw: given.raw != 0, fallback, ..plain })
+    Ok(Sampler {
+        anisotropy: given.anisotropy.max(1),
+        raw: given.raw != 0,
+        fallback,
+        is_v_up,
+        ..plain
+    })
 }
 
 /// A box of texels within one level. A depth of 0 means 1.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, bytemuck::Zeroable)]
 #[repr(C)]
 pub struct miptail_region {
     pub x: u32,
@@ -260,57 +275,8 @@ impl From<miptail_region> for Region {
     }
 }
 
-/// The lookup goes by `ddx` and `ddy` instead of by `level`.
-pub const MIPTAIL_LOOKUP_GRADIENTS: u32 = 1;
-/// Its position is an offset from the texel `origin`, and that and its gradients are in texels.
-pub const MIPTAIL_LOOKUP_ORIGIN: u32 = 2;
-
-/// Where to sample, and how finely.
-#[repr(C)]
-pub struct miptail_lookup {
-    pub position: [f32; 3],
-    pub level: f32,
-    pub ddx: [f32; 3],
-    pub ddy: [f32; 3],
-    pub origin: [i32; 2],
-    pub layer: u32,
-    /// Any of MIPTAIL_LOOKUP_.
-    pub flags: u32,
-}
-
-impl miptail_lookup {
-    pub(super) fn checked(&self) -> Result<Lookup> {
-        require!(self.flags < 4, "there are no lookup flags {}", self.flags);
-        let lookup = match self.flags & MIPTAIL_LOOKUP_GRADIENTS {
-            0 => Lookup::volume_level(self.position, self.level),
-            _ => Lookup::volume_grad(self.position, self.ddx, self.ddy),
-        };
-        let origin = (self.flags & MIPTAIL_LOOKUP_ORIGIN != 0).then_some(self.origin);
-        Ok(Lookup { origin, layer: self.layer, ..lookup })
+impl From<Region> for miptail_region {
+    fn from(Region { x, y, z, width, height, depth }: Region) -> Self {
+        Self { x, y, width, height, z, depth }
     }
-}
-
-/// A linear colour, and 1 if it came from the level asked for.
-#[derive(bytemuck::Zeroable)]
-#[repr(C)]
-pub struct miptail_sample {
-    pub color: [f32; 4],
-    pub exact: u32,
-}
-
-/// The tallies of a streamer.
-#[repr(C)]
-pub struct miptail_stats {
-    pub misses: u64,
-    pub loads: u64,
-    pub reloads: u64,
-    pub evictions: u64,
-    pub failures: u64,
-    pub bytes_loaded: u64,
-    pub device_bytes: u64,
-    pub peak_device_bytes: u64,
-    pub host_cache_bytes: u64,
-    /// 1 if recent frames have wanted more than fits.
-    pub over_budget: u64,
-    pub reserved: [u64; 8],
 }

@@ -35,6 +35,8 @@ pub(crate) struct Shares {
     /// For the device's decoders to work in.
     pub scratch: u64,
     pub blocks: u32,
+    /// How many tiles that share pages the table has room for.
+    pub sharing_tiles: u32,
 }
 
 impl Shares {
@@ -47,10 +49,11 @@ impl Shares {
         let most_bytes = costs
             .few_slabs
             .map_or(budget, |few| u64::from(few.count * few.most_blocks) * BLOCK_BYTES);
-        // At most a third full, so that a search rarely goes past its first cell.
-        let cells = (3 * (budget.min(most_bytes) / PAGE_BYTES as u64 + members as u64) as u32)
-            .max(256)
-            .next_power_of_two();
+        // Tiles never fill more than half of it, so that a search rarely goes past its first cell. (The second
+        // names of tails can add a sixth.) Tiles that share pages have at least two cells for each page, and one for each texture.
+        let pages = (budget.min(most_bytes) / PAGE_BYTES as u64) as u32;
+        let cells = (2 * (3 * pages + members as u32 + slots as u32)).max(256).next_power_of_two();
+        let sharing_tiles = cells / 2 - pages - members as u32;
         let table = TableSize { cells, records: (slots as u32).max(64).next_power_of_two() };
         let table_bytes = costs.table_bytes(table);
         let share = (budget / SCRATCH_SHARE).min(MOST_SCRATCH) / BLOCK_BYTES * BLOCK_BYTES;
@@ -66,7 +69,15 @@ impl Shares {
             }),
             blocks => {
                 let array_room = budget - table_bytes - scratch - blocks * BLOCK_BYTES;
-                Ok(Self { budget, table, table_bytes, array_room, scratch, blocks: blocks as u32 })
+                Ok(Self {
+                    budget,
+                    table,
+                    table_bytes,
+                    array_room,
+                    scratch,
+                    blocks: blocks as u32,
+                    sharing_tiles,
+                })
             }
         }
     }

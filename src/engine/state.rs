@@ -21,6 +21,8 @@ pub(crate) struct Texture {
     pub sampler: Sampler,
     /// Its blocks have no alpha, even if they are decoded to texels that have.
     pub is_rgb: bool,
+    /// As in its [`Record`].
+    pub edge_levels: u32,
     pub array: Option<Arc<dyn Array>>,
     pub binding: Option<Binding>,
     pub errors: ErrorLog,
@@ -59,6 +61,7 @@ pub(crate) struct State {
 impl State {
     pub fn new(shares: Shares, mut residency: Residency) -> Self {
         residency.resize(shares.blocks, shares.array_room);
+        residency.limit_sharing(shares.sharing_tiles);
         Self {
             residency,
             shares,
@@ -142,6 +145,7 @@ impl State {
                     sampler,
                     binding: texture.binding.clone(),
                     is_set: false,
+                    edge_levels: texture.edge_levels,
                 }
             });
         table.set_record(slot, record);

@@ -12,7 +12,7 @@ use super::{Shared, State};
 use crate::backend::{CommitError, Fence, Payload, Polled, Staged, Store};
 use crate::loader::{Buffer, Content, StagingPool};
 use crate::residency::{Load, LoadId};
-use crate::texture::{FrameIndex, PAGE_BYTES, STAGING_BYTES, Tile};
+use crate::texture::{FrameIndex, PAGE_BYTES, STAGING_BYTES, Tile, Uniform};
 use crate::{Error, Result};
 
 /// One fill takes loads until it has this many tiles or rows.
@@ -31,6 +31,8 @@ struct Loaded {
     hole: Option<Error>,
     /// The device decodes it.
     is_encoded: bool,
+    /// Those of its tiles that are of one colour.
+    colors: Vec<(Tile, Uniform)>,
 }
 
 pub(super) struct Transfers {
@@ -94,12 +96,13 @@ impl Transfers {
         if self.ready.is_empty() {
             self.gathering_since = Instant::now();
         }
-        let Content { pieces, batch, hole, .. } = content;
+        let Content { pieces, batch, hole, colors, .. } = content;
         let payload = match batch {
             Some(batch) => Payload::Encoded { pieces, bytes, batch },
             None => Payload::Texels { pieces, bytes },
         };
-        self.ready.insert(load.id, (Loaded { load, hole, is_encoded: batch.is_some() }, payload));
+        self.ready
+            .insert(load.id, (Loaded { load, hole, is_encoded: batch.is_some(), colors }, payload));
     }
 
     /// Copies loads out of ordinary memory, for as long as there are buffers. Returns whether it did any.
@@ -158,7 +161,7 @@ impl Transfers {
         while let Some((_, loads)) = self.filling.pop_front_if(|fill| fill.0 <= polled.filled) {
             let mut table = self.shared.table.lock();
             state.residency.set_begun(table.begun());
-            for Loaded { load, hole, is_encoded } in &loads {
+            for Loaded { load, hole, is_encoded, .. } in &loads {
                 let landed = state.residency.filled(load, hole.as_ref(), now);
                 state
                     .residency
@@ -310,12 +313,19 @@ impl Transfers {
         }
         batch.sort_by_key(|(loaded, _)| loaded.load.slot());
         let (loads, payloads): (Vec<_>, Vec<_>) = batch.into_iter().unzip();
+        // Sharing breaks rows up, so a store that charges for each waits until memory starts to matter.
+        let shares = !self.charges_by_row || state.residency.is_half_full();
+        let colors = loads
+            .iter()
+            .filter(|_| shares)
+            .flat_map(|loaded| loaded.colors.iter().copied())
+            .collect();
         let (mut fills, mut rest) = (Vec::new(), &payloads[..]);
         for loads in loads.chunk_by(|a, b| a.load.slot() == b.load.slot()) {
             let array = state.textures[loads[0].load.slot()].array.clone();
             let array = array
                 .ok_or_else(|| Error::other("tiles were loaded for a texture without an array"))?;
-            let runs = state.residency.place(loads.iter().map(|loaded| loaded.load.id));
+            let runs = state.residency.place(loads.iter().map(|loaded| loaded.load.id), &colors);
             fills.extend(rest.split_off(..loads.len()).map(|payloads| (array, runs, payloads)));
         }
         if self.commit(state, &loads)? {

@@ -7,7 +7,7 @@ use super::staging::Staging;
 use super::{Cost, TaskId};
 use crate::codec::batch::{Batch, Target};
 use crate::source::{Inputs, Packing, Part, Pyramid, Reading, StepId, Watch, zeroed};
-use crate::texture::{Extent, Layout, Piece, Region, STAGING_BYTES, Tile};
+use crate::texture::{Extent, Layout, Piece, Region, STAGING_BYTES, Tile, Uniform};
 use crate::{Error, Result};
 
 pub(crate) struct Task {
@@ -58,6 +58,8 @@ pub(crate) struct Content {
     pub batch: Option<Batch>,
     /// Why a part of the texels is zeros.
     pub hole: Option<Error>,
+    /// The tiles that are of one colour.
+    pub colors: Vec<(Tile, Uniform)>,
 }
 
 pub(crate) enum Buffer {
@@ -153,7 +155,10 @@ impl LoadJob {
         };
         unstaged.truncate(batch.len);
         let buffer = self.staging.take().map_or(Buffer::Unstaged(unstaged), Buffer::Staged);
-        Ok(Some(Content { pieces, buffer, batch: Some(batch), hole: None }))
+        let color = |(tile, region)| Some((tile, packing.color_of(region)?));
+        let colors =
+            whole_tiles(&self.layout, &pieces).filter_map(|(_, part)| color(part)).collect();
+        Ok(Some(Content { pieces, buffer, batch: Some(batch), hole: None, colors }))
     }
 
     /// With a `detour`, the texels are decoded into that, and copied to the staging buffer.
@@ -166,7 +171,11 @@ impl LoadJob {
         (reading.keeps_all, reading.may_patch) = (self.keeps_all, self.may_patch);
         let pieces = pieces(&self.layout, &self.tiles, self.unit);
         let len = pieces.last().map_or(0, |piece| piece.bytes.end);
-        let mut read = |out: &mut [u8]| read_pieces(pyramid, &pieces, out, &mut reading);
+        let mut colors = Vec::new();
+        let mut read = |out: &mut [u8]| {
+            read_pieces(pyramid, &pieces, out, &mut reading)
+                .map(|()| colors = find_colors(&self.layout, &pieces, out))
+        };
         let buffer = match (self.staging.filter(|_| len <= STAGING_BYTES), detour) {
             (Some(mut staging), Some(detour)) => {
                 detour.resize(STAGING_BYTES, 0);
@@ -185,9 +194,35 @@ impl LoadJob {
         match reading.coverage.hole {
             // Zeros alone are no better than the fallback colour.
             Some(error) if !reading.coverage.has_texels => Err(error),
-            hole => Ok(Content { pieces, buffer, batch: None, hole }),
+            hole => Ok(Content { pieces, buffer, batch: None, hole, colors }),
         }
     }
+}
+
+/// The tiles of some pieces that fill their pages, each with its piece and its texels.
+fn whole_tiles<'a>(
+    layout: &'a Layout,
+    pieces: &'a [Piece],
+) -> impl Iterator<Item = (&'a Piece, (Tile, Region))> {
+    let parts = pieces.iter().flat_map(|piece| piece.parts(layout).map(move |part| (piece, part)));
+    parts.filter(|(_, (tile, region))| !tile.is_tail() && region.extent() == layout.tile)
+}
+
+/// The tiles among some decoded pieces that are of one colour. It tells most others by their first texels.
+fn find_colors(layout: &Layout, pieces: &[Piece], bytes: &[u8]) -> Vec<(Tile, Uniform)> {
+    let (format, size) = (layout.desc.format, layout.desc.format.unit_bytes());
+    let color = |(piece, (tile, region)): (&Piece, (Tile, Region))| {
+        let (whole, own) = (format.in_units(piece.region), format.in_units(region));
+        let row = |start| {
+            &bytes[piece.bytes.start + whole.index_of(start) * size..][..own.width as usize * size]
+        };
+        let (first, mut texel) = (row(own.start()), [0; 16]);
+        texel[..size].copy_from_slice(&first[..size]);
+        let is_uniform = first[size..] == first[..first.len() - size]
+            && own.rows().all(|start| row(start) == first);
+        is_uniform.then_some((tile, Uniform::Texel(texel)))
+    };
+    whole_tiles(layout, pieces).filter_map(color).collect()
 }
 
 fn read_pieces(

@@ -11,6 +11,7 @@ mod workers;
 #[cfg(test)]
 pub(crate) use job::pieces;
 pub(crate) use job::{Buffer, Content, Done, Job, LoadJob, Output, Task};
+pub(crate) use open_sources::OpenSources;
 pub(crate) use pace::Cost;
 pub(crate) use scheduler::{Limits, Place, Room, Scheduler, TaskId, Turn, Verdict, Work};
 pub(crate) use staging::StagingPool;

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use crate::source::{Pyramid, SourceId};
 
-pub(super) struct OpenSources {
+pub(crate) struct OpenSources {
     limit: usize,
     state: Mutex<State>,
 }

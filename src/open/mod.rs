@@ -2,7 +2,7 @@
 
 mod cache_folder;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::source::{Input, Place, formats, udim};
@@ -22,6 +22,16 @@ pub type UdimMember = ([u32; 2], Arc<dyn TileSource>);
 /// [`Streamer::add_udim`](crate::Streamer::add_udim).
 pub fn open_udim(pattern: impl AsRef<Path>) -> Result<Vec<UdimMember>> {
     OpenOptions::new().open_udim(pattern)
+}
+
+/// The files that such a pattern names, each with its place, in order of their places.
+pub fn udim_files(pattern: impl AsRef<Path>) -> Result<Vec<([u32; 2], PathBuf)>> {
+    udim::files(pattern.as_ref())
+}
+
+/// The name that such a pattern gives the member at a place.
+pub fn udim_name(pattern: impl AsRef<Path>, place: [u32; 2]) -> Result<PathBuf> {
+    udim::name_of(pattern.as_ref(), place)
 }
 
 /// Whether a name is a pattern for [`open_udim`], rather than that of a file.
@@ -59,7 +69,7 @@ impl OpenOptions {
 
     /// Like [`open_udim`], with these settings.
     pub fn open_udim(&self, pattern: impl AsRef<Path>) -> Result<Vec<UdimMember>> {
-        let open = |(place, path): (_, std::path::PathBuf)| Ok((place, self.open(path)?));
+        let open = |(place, path): (_, PathBuf)| Ok((place, self.open(path)?));
         udim::files(pattern.as_ref())?.into_iter().map(open).collect()
     }
 }

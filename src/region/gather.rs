@@ -1,5 +1,7 @@
 //! Fills many rectangles from a pyramid in parallel, decoding each cell that they share once.
 
+use std::sync::Arc;
+
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
@@ -7,7 +9,7 @@ use super::pixels::Pixels;
 use super::reuse::Reuse;
 use crate::Result;
 use crate::parallel::Helpers;
-use crate::source::{Plane, Pyramid};
+use crate::source::{Plane, Pyramid, Watch};
 use crate::texture::Region;
 
 /// Cells are prefetched, and then decoded, in groups that decode to about this much.
@@ -34,6 +36,7 @@ struct Task<'a> {
 #[derive(Clone, Copy)]
 pub(super) struct Gatherer<'a> {
     pub pyramid: &'a Pyramid,
+    pub watch: &'a Arc<Watch>,
     pub threads: usize,
     pub cache_bytes: u64,
     /// `None` if it reads from top to bottom, when every tile that is used in part is wanted again.
@@ -82,7 +85,7 @@ impl Gatherer<'_> {
         cells.chunks(count.max(2 * threads)).try_for_each(|group| {
             let _held = pyramid.prefetch_cells(plane, group.iter().copied());
             helpers.try_for_each(group.iter(), |&cell| {
-                pyramid.with_cell(plane, (cell, cell), true, |_, _| {})
+                pyramid.with_cell(plane, (cell, cell), true, self.watch, |_, _| {})
             })
         })
     }
@@ -114,6 +117,7 @@ impl Gatherer<'_> {
     }
 
     fn run(&self, Task { plane, cell, parts }: &mut Task) -> Result<()> {
+        self.watch.check()?;
         let regions = || parts.iter().map(|part| part.region);
         let needed = Region::from_spans(|axis| {
             let (starts, ends) =
@@ -143,6 +147,6 @@ impl Gatherer<'_> {
         {
             return Ok(());
         }
-        self.pyramid.with_cell(*plane, (*cell, needed), keeps, visit)
+        self.pyramid.with_cell(*plane, (*cell, needed), keeps, self.watch, visit)
     }
 }

@@ -10,6 +10,7 @@ mod reuse;
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use parking_lot::Mutex;
 
@@ -22,7 +23,7 @@ use reuse::Reuse;
 
 use crate::error::require;
 use crate::parallel::{self, Helpers};
-use crate::source::{Bands, Plane, Pyramid, Storage, TileCache, decompressed, zeroed};
+use crate::source::{Bands, Plane, Pyramid, Storage, TileCache, Watch, decompressed, zeroed};
 use crate::texture::{Extent, Region};
 use crate::{Metadata, Prefetched, Result, SourceInfo, TileSource};
 
@@ -42,12 +43,11 @@ pub struct ReaderOptions {
     cache_bytes: u64,
     threads: Option<usize>,
     is_top_down: bool,
-    is_interrupted: Option<fn() -> bool>,
 }
 
 impl Default for ReaderOptions {
     fn default() -> Self {
-        Self { cache_bytes: 64 << 20, threads: None, is_top_down: false, is_interrupted: None }
+        Self { cache_bytes: 64 << 20, threads: None, is_top_down: false }
     }
 }
 
@@ -74,14 +74,9 @@ impl ReaderOptions {
     pub fn top_down(self) -> Self {
         Self { is_top_down: true, ..self }
     }
-
-    /// Has a read fail as soon as `is_interrupted` says so. Any of its threads may ask, before each tile.
-    pub fn interrupted_by(self, is_interrupted: fn() -> bool) -> Self {
-        Self { is_interrupted: Some(is_interrupted), ..self }
-    }
 }
 
-/// Reads rectangles of a source into memory. Threads can share one.
+/// Reads rectangles of a source into memory. Threads can share one, and clones share its cache.
 ///
 /// ```
 /// use miptail::{Crop, PixelType, RegionReader};
@@ -92,17 +87,19 @@ impl ReaderOptions {
 /// reader.read_batch(&crops, PixelType::Rgb8, &mut patches)?;
 /// # miptail::Result::<()>::Ok(())
 /// ```
+#[derive(Clone)]
 pub struct RegionReader {
     info: SourceInfo,
-    texels: Pyramid,
+    texels: Arc<Pyramid>,
     /// Unless its texels are all that the source has.
-    bands: Option<Pyramid>,
+    bands: Option<Arc<Pyramid>>,
     threads: usize,
     cache_bytes: u64,
-    reuse: Mutex<Reuse>,
+    reuse: Arc<Mutex<Reuse>>,
     is_in_order: bool,
     /// Only if it is read from top to bottom.
-    ahead: Option<Mutex<Ahead>>,
+    ahead: Option<Arc<Mutex<Ahead>>>,
+    interruption: Option<Arc<AtomicBool>>,
 }
 
 /// The rows of a crop for which bytes have been fetched ahead.
@@ -164,9 +161,8 @@ impl RegionReader {
             (Arc::new(TileCache::new(cache_bytes.max(TileCache::MIN_BUDGET))), false);
         let mut pyramid = |storage| {
             let mut pyramid = Pyramid::holding(storage, source.clone(), cache.clone())?;
-            pyramid.is_interrupted = options.is_interrupted;
             is_in_order = is_top_down && pyramid.will_read_in_order();
-            Ok::<_, crate::Error>(pyramid)
+            Ok::<_, crate::Error>(Arc::new(pyramid))
         };
         let (texels, bands) = (
             pyramid(Storage::texels(&*source))?,
@@ -178,10 +174,16 @@ impl RegionReader {
             bands,
             threads,
             cache_bytes,
-            reuse: Reuse::new(cache_bytes).into(),
+            reuse: Arc::new(Reuse::new(cache_bytes).into()),
             is_in_order,
-            ahead: is_top_down.then(Mutex::default),
+            ahead: is_top_down.then(Arc::default),
+            interruption: None,
         })
+    }
+
+    /// A clone whose reads fail soon after `flag` is set, as another thread or a signal's handler can do.
+    pub fn interrupted_by(&self, flag: Arc<AtomicBool>) -> Self {
+        Self { interruption: Some(flag), ..self.clone() }
     }
 
     /// The source, with any compressed blocks decoded.
@@ -233,14 +235,17 @@ impl RegionReader {
         let (pyramid, converter) = (self.pyramid(pixels), self.converter(pixels));
         let placed = self.place_all(crops, &converter, out.len())?;
         let Self { threads, cache_bytes, is_in_order, .. } = self;
+        let watch = &Arc::new(Watch::interrupted_by(self.interruption.clone()));
+        watch.check()?;
         if let ([crop], Some(ahead)) = (crops, &self.ahead) {
             self.read_ahead(crop, pyramid, &mut ahead.lock())?;
         }
         let gatherer = Gatherer {
             pyramid,
+            watch,
             threads: *threads,
             cache_bytes: *cache_bytes,
-            reuse: self.ahead.is_none().then_some(&self.reuse),
+            reuse: self.ahead.is_none().then_some(&*self.reuse),
             is_in_order: *is_in_order,
         };
         let fills: Vec<_> = crops.iter().map(|crop| converter.fill(crop.fill)).collect();

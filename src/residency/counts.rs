@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use crate::texture::PAGE_BYTES;
-
 /// What has happened to the tiles of one texture, or of all. A mip tail counts as one tile.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -17,6 +15,9 @@ pub struct Counts {
     pub loads: u64,
     /// Those among them that the GPU decoded from their stored bytes. Workers decoded the rest.
     pub decoded_on_gpu: u64,
+    /// Those among them that needed no page of their own: they were of one colour that another tile had, or the
+    /// whole of a tiny texture.
+    pub shared: u64,
     /// Loads of tiles that had recently been evicted. Many of these mean too small a budget.
     pub reloads: u64,
     /// Tiles that lost their page to make room.
@@ -28,13 +29,13 @@ pub struct Counts {
     /// The longest time from a tile's first request to its becoming resident.
     pub max_latency: Duration,
     pub(super) total_latency: Duration,
-    pub(super) resident_pages: u32,
+    pub(super) resident_bytes: u64,
 }
 
 impl Counts {
-    /// The bytes of the pages that are resident now.
+    /// The bytes of the pages that are resident now. One that tiles share counts once.
     pub fn resident_bytes(&self) -> u64 {
-        u64::from(self.resident_pages) * PAGE_BYTES as u64
+        self.resident_bytes
     }
 
     /// The mean time from a tile's first request to its becoming resident.

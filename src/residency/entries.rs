@@ -96,6 +96,8 @@ pub(super) enum Role {
 pub(super) struct Entry {
     state: State,
     pub pages: u32,
+    /// The page that it has, or had last, is a shared one.
+    pub is_sharing: bool,
     pub demand: Demand,
     /// When it was first asked for, in microseconds.
     pub first_asked: u64,
@@ -119,6 +121,7 @@ impl Entry {
         Self {
             state: State::Deferred,
             pages,
+            is_sharing: false,
             demand: Demand {
                 reported: FrameIndex::default(),
                 why: Why::Ancestor,
@@ -172,8 +175,9 @@ impl Entry {
         let holds_pages =
             matches!(state, State::Loading(_) | State::Filling(..) | State::Resident(_));
         let bit = |tally: Tally, is_in: bool| u16::from(is_in) << tally as u16;
-        bit(Tally::ResidentPages, state.is_resident())
-            | bit(Tally::TailPages, state.is_resident() && tile.is_tail())
+        let has_own_pages = state.is_resident() && !self.is_sharing;
+        bit(Tally::ResidentPages, has_own_pages)
+            | bit(Tally::TailPages, has_own_pages && tile.is_tail())
             | bit(Tally::PinnedPages, is_pinned)
             | bit(Tally::Holding, holds_pages)
             | bit(Tally::Awaited, is_awaited)
@@ -185,7 +189,8 @@ impl Entry {
     }
 }
 
-/// The first three count pages, and the others count tiles.
+/// The first three count pages, and the others count tiles. Only the third counts shared pages, once for each
+/// tile, since a pin may come to need its own.
 #[derive(Clone, Copy)]
 pub(super) enum Tally {
     ResidentPages,

@@ -13,6 +13,7 @@
 //! | [`Entries`] | Each tile's state machine |
 //! | [`Wants`], [`Standing`] | The order in which wanted tiles load, and when a miss lapses |
 //! | [`Pool`] | Pages, promises and slabs |
+//! | [`Sharing`] | The pages that hold several tiles |
 //! | [`Arrays`] | Which textures are open, and what that costs |
 //! | [`Recency`], [`History`] | The order of eviction, and tiles that were dropped lately |
 //! | [`Pressure`] | Whether room is short, and why |
@@ -34,6 +35,7 @@ mod pool;
 mod pressure;
 mod recency;
 mod runs;
+mod sharing;
 mod standing;
 #[cfg(test)]
 mod tests;
@@ -53,6 +55,7 @@ use history::{History, Tenancy};
 use pool::Pool;
 use pressure::Pressure;
 use recency::{Group, Recency};
+use sharing::Sharing;
 use standing::Standing;
 pub(crate) use tickets::TicketId;
 use tickets::Tickets;
@@ -60,8 +63,8 @@ use views::Views;
 use wants::Wants;
 
 use crate::texture::{
-    BLOCK_PAGES, FewSlabs, FrameIndex, Layout, MemoryPolicy, Page, PageClass, Policy, Run, Slab,
-    Slot, Slots, Tile,
+    BLOCK_PAGES, FewSlabs, FrameIndex, Layout, MemoryPolicy, PAGE_BYTES, Page, PageClass, Policy,
+    Run, Slab, Slot, Slots, Tile,
 };
 
 /// What the owner must do, in this order.
@@ -115,6 +118,8 @@ pub(crate) struct Description {
     /// By level. The last also stands for the tail.
     pub grains: Vec<Grain>,
     pub tail_cost: TailCost,
+    /// If its tail takes only a lot of a page, how often the page is halved each way for that.
+    pub tail_split: u32,
 }
 
 struct Texture {
@@ -145,6 +150,8 @@ pub(crate) struct Residency {
     memory: MemoryPolicy,
     /// Only exact samples are of use, so nothing coarser is worth loading in a tile's place.
     is_offline: bool,
+    /// See `events::names`.
+    hides_lots: bool,
     textures: Slots<Texture>,
     last_tenancy: Tenancy,
     clock: Clock,
@@ -155,6 +162,7 @@ pub(crate) struct Residency {
     loads: events::Loads,
     mapped: events::Mapped,
     pool: Pool,
+    sharing: Sharing,
     arrays: Arrays,
     recency: Recency,
     evicted: History,
@@ -178,6 +186,7 @@ impl Residency {
         Self {
             memory,
             is_offline: false,
+            hides_lots: false,
             textures: Slots::default(),
             last_tenancy: Tenancy::default(),
             clock: Clock::default(),
@@ -188,6 +197,7 @@ impl Residency {
             loads: events::Loads::default(),
             mapped: events::Mapped::default(),
             pool: Pool::new(slab_blocks, few_slabs, memory.allocation),
+            sharing: Sharing::default(),
             arrays: Arrays::default(),
             recency: Recency::default(),
             evicted: History::default(),
@@ -237,11 +247,13 @@ impl Residency {
 
     pub fn counts(&self, slot: Slot) -> Counts {
         let counts = self.textures.get(slot).map(|texture| texture.counts).unwrap_or_default();
-        Counts { resident_pages: self.entries.count_of(slot, Tally::ResidentPages), ..counts }
+        let own = u64::from(self.entries.count_of(slot, Tally::ResidentPages)) * PAGE_BYTES as u64;
+        Counts { resident_bytes: own + self.sharing.bytes(Some(slot)), ..counts }
     }
 
     pub fn totals(&self) -> Counts {
-        Counts { resident_pages: self.entries.count(Tally::ResidentPages), ..self.totals }
+        let own = u64::from(self.entries.count(Tally::ResidentPages)) * PAGE_BYTES as u64;
+        Counts { resident_bytes: own + self.sharing.bytes(None), ..self.totals }
     }
 
     pub fn committed_blocks(&self) -> u32 {
@@ -260,6 +272,10 @@ impl Residency {
     /// In pages.
     pub fn capacity(&self) -> u32 {
         self.pool.capacity()
+    }
+
+    pub fn is_half_full(&self) -> bool {
+        self.pool.spare() <= self.capacity() / 2
     }
 
     pub fn pinned_pages(&self) -> u32 {
@@ -288,6 +304,11 @@ impl Residency {
     pub fn resident(&self, slot: Slot) -> Vec<Tile> {
         self.entries
             .tiles_of(slot, |_, entry| entry.state().is_resident() && entry.failure.is_none())
+    }
+
+    /// The pages that resident tails have, whole or in lots.
+    fn tail_pages(&self) -> u32 {
+        self.entries.count(Tally::TailPages) + self.sharing.split_pages()
     }
 
     fn count(&mut self, slot: Slot, add: impl Fn(&mut Counts)) {

@@ -8,7 +8,7 @@ use super::{Change, Description, Grain, Load, LoadId, Residency, TailCost};
 use crate::Error;
 use crate::texture::{
     BLOCK_PAGES, Extent, Feedback, FewSlabs, Format, FrameIndex, Hints, Layout, MemoryPolicy, Page,
-    PageClass, Policy, Region, Report, Run, Slab, Slot, Tail, TextureDesc, Tile, Why,
+    PageClass, Policy, Region, Report, Run, Slab, Slot, Tail, TextureDesc, Tile, Uniform, Why,
 };
 
 /// Every texture is 32 tiles a side on level 0, and its tail begins at this level.
@@ -36,11 +36,16 @@ pub(crate) struct Model {
     pub cancelled: Vec<LoadId>,
     /// How many more slabs the device has memory for.
     pub slabs_left: u32,
+    /// Whether some tiles are of one colour, and some tails take lots. Set it before adding textures.
+    pub shares: bool,
+    /// The column in which frames look for tails: 1 for a kernel that knows of hidden lots.
+    pub tail_column: u32,
     slab_blocks: u32,
     few_slabs: Option<FewSlabs>,
     slabs: HashMap<usize, Slab>,
     classes: HashMap<Slot, PageClass>,
-    tenants: HashMap<Page, Tile>,
+    /// By page or by lot.
+    tenants: HashMap<Page, Vec<Tile>>,
     mapped: HashMap<Tile, u32>,
     filled: HashSet<Tile>,
     retiring: VecDeque<(FrameIndex, Change)>,
@@ -62,12 +67,15 @@ impl Model {
     ) -> Self {
         let mut core = Residency::new(slab_blocks, few_slabs, MemoryPolicy::new(hints));
         core.resize(blocks, 1000);
+        core.limit_sharing(2 * blocks * BLOCK_PAGES);
         let mut model = Self {
             core,
             now: Duration::ZERO,
             published: HashMap::new(),
             cancelled: Vec::new(),
             slabs_left: u32::MAX,
+            shares: false,
+            tail_column: 0,
             slab_blocks,
             few_slabs,
             slabs: HashMap::new(),
@@ -89,9 +97,11 @@ impl Model {
         let grain =
             Grain { column_bits: slot as u8 % 2, row_bits: slot as u8 % 2, loads_singly: false };
         let (policy, grains) = (Policy::new(hints), vec![grain; 13]);
+        // Their tails have one page.
+        let tail_split = u32::from(self.shares && slot.is_multiple_of(3));
         self.core.add(
             Slot(slot),
-            Description { layout, policy, class, grains, tail_cost },
+            Description { layout, policy, class, grains, tail_cost, tail_split },
             ARRAY_BYTES,
         );
         self.classes.insert(Slot(slot), class);
@@ -102,7 +112,9 @@ impl Model {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.tenants.is_empty() && self.published.is_empty()
+        self.tenants.is_empty()
+            && self.published.is_empty()
+            && self.core.totals().resident_bytes() == 0
     }
 
     /// Makes the slabs that have been counted on. Returns false if the device had no memory for one.
@@ -132,7 +144,8 @@ impl Model {
         while self.core.has_changes() {
             self.core.take_changes().into_iter().for_each(|change| self.carry_out(change));
         }
-        assert!(self.tenants.len() as u32 <= self.core.committed_blocks() * BLOCK_PAGES);
+        let pages: HashSet<_> = self.tenants.keys().map(|page| page.whole()).collect();
+        assert!(pages.len() as u32 <= self.core.committed_blocks() * BLOCK_PAGES);
         had_changes
     }
 
@@ -140,10 +153,11 @@ impl Model {
         match change {
             Change::Publish(name, page) => {
                 let tile =
-                    if name.level() == Tile::PATCHED_TAIL { tail(name.slot().0) } else { name };
-                assert_eq!(self.tenants.get(&page), Some(&tile), "published on another's page");
+                    if name.level() >= Tile::PATCHED_TAIL { tail(name.slot().0) } else { name };
+                let unpatched = tile.plus(name.column() - tile.column());
+                assert!(self.tenants[&page].contains(&tile), "published on another's page");
                 assert!(self.filled.contains(&tile), "{tile:?} was published unfilled");
-                assert!(!self.has(tile) && !self.has(name), "{tile:?} was published twice");
+                assert!(!self.has(unpatched) && !self.has(name), "{tile:?} was published twice");
                 self.published.insert(name, None);
             }
             Change::Unpublish(tile) => assert!(self.published.remove(&tile).is_some()),
@@ -179,7 +193,8 @@ impl Model {
             for up in 0.. {
                 let (slot, level) = (asked.slot().0, asked.level() + up);
                 let coarser = || tile(slot, level, asked.column() >> up, asked.row() >> up);
-                let tile = if level >= TAIL_LEVEL { tail(slot) } else { coarser() };
+                let tile =
+                    if level >= TAIL_LEVEL { tail(slot).plus(self.tail_column) } else { coarser() };
                 if let Some(reported) = self.published.get_mut(&tile) {
                     if reported.is_none_or(|last| self.begun.since(last) >= period.into()) {
                         *reported = Some(self.begun);
@@ -234,7 +249,9 @@ impl Model {
     pub fn place(&mut self, load: &Load) -> bool {
         let (needed, committed) =
             (self.core.pages_for(load.id).unwrap().1, self.core.committed_blocks());
-        let runs = self.core.place([load.id]);
+        let colors =
+            load.tiles.iter().filter_map(|&tile| Some((tile, self.color_of(tile)?))).collect();
+        let runs = self.core.place([load.id], &colors);
         assert_eq!(runs.iter().map(|run| run.len).sum::<u32>(), needed);
         assert!(
             self.core.committed_blocks() <= committed.max(self.core.capacity() / BLOCK_PAGES),
@@ -245,6 +262,12 @@ impl Model {
         has_memory
     }
 
+    fn color_of(&self, tile: Tile) -> Option<Uniform> {
+        let is_uniform =
+            self.shares && !tile.is_tail() && !(tile.column() + tile.row()).is_multiple_of(3);
+        is_uniform.then_some(Uniform::Stored((tile.row() % 2).into()))
+    }
+
     fn map(&mut self, run: Run) {
         let block = run.page.block() as u32;
         let slab = self.slabs[&((block / self.slab_blocks) as usize)];
@@ -253,7 +276,23 @@ impl Model {
         assert!(run.page.index() + run.len <= BLOCK_PAGES, "a run crosses blocks");
         for i in 0..run.len {
             let tile = if run.tile.is_tail() { run.tile } else { run.tile.plus(i) };
-            assert_eq!(self.tenants.insert(run.page.plus(i), tile), None, "a page has two tenants");
+            let (page, color) = (run.page.plus(i), self.color_of(tile));
+            let is_alike = |other: &Tile| {
+                color.is_some() && (other.slot(), self.color_of(*other)) == (tile.slot(), color)
+            };
+            assert!(
+                self.tenants.get(&page).into_iter().flatten().all(is_alike),
+                "a page has two tenants"
+            );
+            let is_split = page != page.whole();
+            let mut others =
+                [page.whole()].into_iter().chain((0..4).map(|lot| page.whole().lot(1, lot)));
+            assert!(
+                others.all(|other| !self.tenants.contains_key(&other)
+                    || is_split == (other != page.whole())),
+                "a page is used whole and in lots"
+            );
+            self.tenants.entry(page).or_default().push(tile);
             *self.mapped.entry(tile).or_default() += 1;
             self.filled.remove(&tile);
         }
@@ -270,7 +309,9 @@ impl Model {
             None => return false,
             Some((_, Change::Retire(run))) => {
                 for page in (0..run.len).map(|i| run.page.plus(i)) {
-                    assert_eq!(self.tenants.remove(&page), Some(run.tile));
+                    let mut tenants = self.tenants.remove(&page).unwrap();
+                    tenants.remove(tenants.iter().position(|&tile| tile == run.tile).unwrap());
+                    self.tenants.extend((!tenants.is_empty()).then_some((page, tenants)));
                 }
                 let left = self.mapped.remove(&run.tile).unwrap() - run.len;
                 self.mapped.extend((left > 0).then_some((run.tile, left)));

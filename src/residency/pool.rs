@@ -241,7 +241,7 @@ impl Pool {
         surplus.into_iter().map(|(slab, _)| slab).collect()
     }
 
-    /// The tiles that have pages in a slab. A tail can come more than once.
+    /// The tiles that have pages of their own in a slab. A tail can come more than once.
     pub fn tenants(&self, slab: usize) -> impl Iterator<Item = Tile> {
         self.slabs[slab].tenants.iter().copied().filter(|&tile| tile != NO_TENANT)
     }
@@ -273,6 +273,17 @@ impl Pool {
             *tenant = if run.tile.is_tail() { run.tile } else { run.tile.plus(index) };
         }
         Some(run)
+    }
+
+    /// Takes one promised page, whose tenants somebody else keeps track of.
+    pub fn take_to_share(&mut self, class: PageClass, wanted: Run) -> Option<Page> {
+        let run = self.take(class, wanted)?;
+        self.tenants_mut(run).fill(NO_TENANT);
+        Some(run.page)
+    }
+
+    pub fn slab_of(&self, page: Page) -> usize {
+        page.block() >> self.slab_bits
     }
 
     /// Takes pages from their tile. They are not free until they are [reclaimed](Self::reclaim).

@@ -169,11 +169,9 @@ impl Host {
             if seed % 3 == 2 { (3, hints() - Hints::POOLED_ALLOCATION) } else { (1, hints()) };
         let few_slabs = (seed % 6 > 3 && !own.contains(Hints::POOLED_ALLOCATION))
             .then_some(crate::texture::FewSlabs { count: 6, most_blocks: 3 });
-        let world = World::of(
-            Model::with_slabs(3, 4, few_slabs, own),
-            (0..5).map(|_| hints()).collect(),
-            classes,
-        );
+        let mut model = Model::with_slabs(3, 4, few_slabs, own);
+        model.shares = seed % 5 < 2;
+        let world = World::of(model, (0..5).map(|_| hints()).collect(), classes);
         Self { world, rng, pins: Vec::new(), tickets: Vec::new() }
     }
 
@@ -201,6 +199,7 @@ impl Host {
             16 => {
                 let blocks = if rng.u32(..4) == 0 { rng.u32(16..40) } else { rng.u32(1..5) };
                 core.resize(blocks, [30, 1000][rng.usize(..2)]);
+                core.limit_sharing([32, 200][rng.usize(..2)]);
             }
             17 => {
                 core.remove(slot);
@@ -278,7 +277,7 @@ fn random_events_keep_every_invariant_and_leak_nothing() {
         let core = &world.model.core;
         assert!(world.model.is_empty() && core.mapped.is_empty() && core.needed.is_empty());
         assert_eq!(
-            [core.pool.promised(), core.pinned_pages(), core.totals().resident_pages],
+            [core.pool.promised(), core.pinned_pages(), core.totals().resident_bytes() as u32],
             [0; 3]
         );
         assert_eq!((core.pool.spare(), core.array_bytes()), (core.capacity(), 0));
@@ -464,4 +463,23 @@ fn a_bad_tile_is_tried_three_times_and_takes_no_neighbour_with_it() {
         assert_eq!(world.settle_with(|tile| tile == row[2]), Progress::Failed);
     }
     assert_eq!((world.attempts[&row[2]], world.model.begin(&row, 1)), (3, 1));
+}
+
+#[test]
+fn a_hidden_lot_becomes_a_page_when_an_old_kernel_asks_for_its_tail() {
+    let mut model = Model::new(1, 1, Hints::empty());
+    model.core.hide_lots(true);
+    (model.shares, model.tail_column) = (true, 1);
+    let mut world = World::of(model, vec![Hints::empty()], 1);
+    let state = |World { model, .. }: &World| {
+        (model.has(tail(0)), model.has(tail(0).plus(1)), model.core.totals().resident_bytes())
+    };
+    world.view(&[tail(0)], 2);
+    assert_eq!(state(&world), (false, true, 16 << 10));
+    world.model.tail_column = 0;
+    world.view(&[tail(0)], 2);
+    assert_eq!(state(&world), (true, true, 64 << 10));
+    world.model.core.remove(Slot(0));
+    world.settle_with(|_| false);
+    assert!(world.model.is_empty());
 }

@@ -50,7 +50,7 @@ impl fmt::Display for Role {
 }
 
 /// What changes from one plane to the next.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum AxisKind {
     /// The stain or the wavelength.

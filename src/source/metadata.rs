@@ -1,4 +1,5 @@
-//! What a file says about its picture, beyond the texels. The engine uses only the name.
+//! What a file says about its picture, beyond the texels. The engine uses only the name, and where an
+//! environment map's edges are.
 
 use super::{Axis, Georeference, Picture};
 use crate::codec::color::{Meaning, Model};
@@ -54,6 +55,16 @@ pub(super) fn in_si_units(unit: &str) -> Option<f64> {
     })
 }
 
+/// How a picture covers all directions. See [`Lookup::direction_level`](crate::Lookup::direction_level).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Environment {
+    /// Longitude runs across, and latitude down.
+    LatLong,
+    /// Its layers are the faces of a cube, or of several.
+    Cube,
+}
+
 /// What a file says about its picture.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
@@ -85,6 +96,8 @@ pub struct Metadata {
     pub primaries: Option<[[f32; 2]; 4]>,
     /// How the file asks to be sampled beyond its edges, in u and v. See [`sampler`](Self::sampler).
     pub wrap: Option<[Address; 2]>,
+    /// Whether the file calls it an environment map, and of which kind.
+    pub environment: Option<Environment>,
     /// Where a map lies on the Earth.
     pub georeference: Option<Georeference>,
     /// The stored value that stands for no data.
@@ -112,6 +125,12 @@ pub(crate) struct Origin {
     /// Names whatever makes the texels differ from those that format version 1 cached for this file and
     /// these settings. It is part of a cached file's name, so the words must never change.
     pub variant: String,
+    /// How many of an environment map's finest levels have their outer texels on the very edges, as in an EXR.
+    pub edge_levels: u32,
+    /// If the faces of a cube lie in one picture with padding between them, the side of each.
+    pub face_side: Option<u32>,
+    /// If `bake_file` wrote the file, the hash of its input and settings.
+    pub stamp: Option<u64>,
     /// Whether the file multiplies colour by alpha after encoding it as sRGB, as TIFF does.
     pub multiplies_encoded: bool,
     /// Whether the texels have then been multiplied in linear light instead, which the bands have not.
@@ -170,6 +189,8 @@ impl Metadata {
             picture: 0,
             axes: Vec::new(),
             wrap: None,
+            environment: None,
+            origin: Origin { edge_levels: 0, ..self.origin.clone() },
             data_window: None,
             display_window: None,
             ..self.clone()
@@ -189,6 +210,19 @@ impl Metadata {
     pub fn sampler(&self, base: Sampler) -> Sampler {
         self.wrap.map_or(base, |[u, v]| base.address_axes([u, v, base.address[2]]))
     }
+}
+
+/// A baked file's stamp is this, and 16 hexadecimal digits.
+const STAMP_NOTE: &str = "miptail-stamp=";
+
+pub(crate) fn stamp_note(stamp: u64) -> String {
+    format!("{STAMP_NOTE}{stamp:016x}")
+}
+
+/// Finds a stamp among other text.
+pub(super) fn find_stamp(notes: &[u8]) -> Option<u64> {
+    let start = memchr::memmem::find(notes, STAMP_NOTE.as_bytes())? + STAMP_NOTE.len();
+    u64::from_str_radix(str::from_utf8(notes.get(start..start + 16)?).ok()?, 16).ok()
 }
 
 /// Reads wrap modes as RenderMan, OpenImageIO and OpenEXR write them: one name, or one for each axis.

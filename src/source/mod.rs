@@ -31,7 +31,8 @@ pub use io::ByteSource;
 pub use io::Remote;
 pub(crate) use io::{Input, Place, read_at, write_at};
 pub use memory::InMemory;
-pub use metadata::{Metadata, PixelSize, Window};
+pub(crate) use metadata::stamp_note;
+pub use metadata::{Environment, Metadata, PixelSize, Window};
 pub use options::OpenOptions;
 pub use procedural::Procedural;
 pub(crate) use pyramid::{

@@ -1,5 +1,6 @@
 //! The settings with which files are opened.
 
+use std::hash::{Hash, Hasher};
 use std::path::PathBuf;
 
 use super::AxisKind;
@@ -108,6 +109,13 @@ impl OpenOptions {
     #[cfg(feature = "remote")]
     pub fn remote(self, remote: super::Remote) -> Self {
         Self { remote, ..self }
+    }
+
+    /// Hashes the settings that decide the texels.
+    pub(crate) fn hash_meaning(&self, hasher: &mut impl Hasher) {
+        (self.color_space, self.alpha, &self.channels, &self.picture, &self.planes).hash(hasher);
+        (self.layer, self.is_volume, self.is_labels, self.applies_icc_profile, self.is_as_stored)
+            .hash(hasher);
     }
 
     pub(super) fn apply(&self, mut desc: TextureDesc) -> TextureDesc {

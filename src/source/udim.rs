@@ -80,10 +80,29 @@ fn place_of(mut pattern: &str, mut name: &str) -> Option<[u32; 2]> {
     name.is_empty().then_some(place)
 }
 
+fn required_pattern(path: &Path) -> Result<String> {
+    pattern_of(path).ok_or_else(|| Error::file(path, "its name has no <UDIM>, <UVTILE> or <u>_<v>"))
+}
+
+pub(crate) fn name_of(path: &Path, place @ [u, v]: [u32; 2]) -> Result<PathBuf> {
+    let pattern = required_pattern(path)?;
+    // `${UDIM}` must go before the `{UDIM}` within it.
+    let name = TOKENS.iter().rev().fold(pattern.clone(), |name, (token, part)| {
+        let number = match *part {
+            Part::Number => 1001 + u64::from(u) + 10 * u64::from(v),
+            Part::Axis { axis, first } => u64::from(place[axis]) + u64::from(first),
+        };
+        name.replace(token, &number.to_string())
+    });
+    match place_of(&pattern, &name) == Some(place) {
+        true => Ok(path.with_file_name(name)),
+        false => Err(Error::file(path, format!("this pattern cannot name a member at {u},{v}"))),
+    }
+}
+
 /// In order of their places.
 pub(crate) fn files(path: &Path) -> Result<Vec<([u32; 2], PathBuf)>> {
-    let pattern = pattern_of(path)
-        .ok_or_else(|| Error::file(path, "its name has no <UDIM>, <UVTILE> or <u>_<v>"))?;
+    let pattern = required_pattern(path)?;
     let folder = path.parent().filter(|folder| *folder != "").unwrap_or(Path::new("."));
     let mut found = Vec::new();
     for entry in folder.read_dir().map_err(|error| Error::io(folder, error))? {

@@ -94,6 +94,7 @@ impl<B: Backend> Streamer<B> {
             // Nothing may grow yet, or the engine could fill more pages than the table has cells.
             let blocks = shares.blocks.min(state.shares.blocks);
             state.shares.scratch = state.shares.scratch.min(shares.scratch);
+            state.residency.limit_sharing(shares.sharing_tiles.min(state.shares.sharing_tiles));
             let moved_tails =
                 state.residency.resize(blocks, shares.array_room.min(state.shares.array_room));
             Ok((
@@ -109,6 +110,7 @@ impl<B: Backend> Streamer<B> {
         // Only now can the tables and arrays have what the pages gave up.
         self.shared.edit(|state| {
             state.shares = shares;
+            state.residency.limit_sharing(shares.sharing_tiles);
             // A backend that has few slabs must replace them to grow.
             moved_tails.extend(state.residency.resize(shares.blocks, shares.array_room));
             has_moved |= state.residency.is_moving_tiles();

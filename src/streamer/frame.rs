@@ -6,7 +6,7 @@ use super::{FrameReport, Streamer};
 use crate::backend::{AnyBackend, AnyFront, Backend, Cpu, Cuda, Front, Update};
 use crate::cuda::{HostStream, Textures};
 use crate::engine::{LastFeedback, Shared};
-use crate::texture::{Lookup, Raster, Sample, TextureId, Viewport};
+use crate::texture::{Derivatives, Lookup, Raster, Sample, TextureId, Viewport};
 use crate::{Error, Result};
 
 /// One frame. All of its samples see the same tiles, whatever lands meanwhile.
@@ -92,6 +92,13 @@ impl<B: Backend> Streamer<B> {
         )
     }
 
+    /// Like [`sample`](Self::sample), with the derivatives of each colour.
+    pub fn derivatives(&mut self, id: TextureId, lookups: &[Lookup]) -> Result<Vec<Derivatives>> {
+        self.own_frame(|front| {
+            if lookups.is_empty() { Ok(Vec::new()) } else { front.derivatives(id, lookups) }
+        })
+    }
+
     /// Likewise runs one frame that draws a view of a texture, row by row, as opaque sRGB red, green,
     /// blue and alpha. Returns whether all of it was exact. A view that is over the budget, or has a failed
     /// tile, never will be: [`wait`](Self::wait) tells those from one that is loading.
@@ -120,12 +127,11 @@ impl<B: Backend> Streamer<B> {
     }
 
     pub(super) fn raster(&self, id: TextureId, view: &Viewport, pixels: usize) -> Result<Raster> {
-        match self.mosaic(id) {
-            Some((desc, grid)) => self
-                .check_alpha(id, desc.alpha)
-                .and_then(|()| view.raster(&desc, Some(grid), pixels)),
-            None => view.raster(&self.desc(id)?, None, pixels),
-        }
+        let (desc, grid) = match self.mosaic(id) {
+            Some((desc, grid)) => self.check_alpha(id, desc.alpha).map(|()| (desc, Some(grid)))?,
+            None => (self.desc(id)?, None),
+        };
+        view.raster(&desc, grid, self.shared.table.lock().flips_v(id.slot()), pixels)
     }
 }
 
@@ -205,15 +211,15 @@ impl Streamer<AnyBackend> {
         Ok(std::mem::ManuallyDrop::new(self.any_frame(number)))
     }
 
-    /// Gives what samples within the open frame, as [`Frame::sample`] does.
-    pub(crate) fn open_frame_sampler(&self) -> Result<impl Fn(TextureId, &Lookup) -> Sample> {
+    /// What samples within the open frame, as [`Frame::sample`] does.
+    pub(crate) fn open_frame_view(&self) -> Result<&crate::backend::View> {
         let AnyFront::Cpu(front) = &self.front else {
             return Err(Error::Unsupported(
                 "only kernels can sample within a frame on a GPU".into(),
             ));
         };
         crate::error::require!(front.is_open(), "no frame has been begun");
-        Ok(|id, lookup: &Lookup| front.view.sample(id, lookup))
+        Ok(&front.view)
     }
 }
 
@@ -283,6 +289,12 @@ impl Frame<'_, Cpu> {
     #[inline]
     pub fn sample(&self, id: TextureId, lookup: Lookup) -> Sample {
         self.front.view.sample(id, &lookup)
+    }
+
+    /// A filtered colour and its derivatives, as `miptail::sample_derivatives` gives in a kernel.
+    #[inline]
+    pub fn derivatives(&self, id: TextureId, lookup: Lookup) -> Derivatives {
+        self.front.view.derivatives(id, &lookup)
     }
 
     /// One texel of a level, unfiltered. A position outside the level means the nearest inside.

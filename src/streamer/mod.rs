@@ -86,6 +86,7 @@ impl<B: Backend> Streamer<B> {
         let shares = Shares::new(capabilities.costs, device_budget, Needs::default())?;
         let Costs { slab_blocks, few_slabs, .. } = capabilities.costs;
         let mut state = State::new(shares, Residency::new(slab_blocks, few_slabs, memory));
+        state.residency.hide_lots(capabilities.hides_lots);
 
         let (waker, wakes) = crossbeam_channel::bounded(1);
         let own_waker = waker.clone();

@@ -22,7 +22,7 @@ impl<B: Backend> Streamer<B> {
     /// Adds flat textures of any sizes and formats as one, each at the whole parts of its coordinates.
     ///
     /// Sample the result by level or by gradients like any texture, but with `v` running upward, as UDIM
-    /// has it. Holes cost nothing, and give the sampler's fallback colour, as exact. Each member clamps at
+    /// has it, unless the sampler says [otherwise](Sampler::v_down). Holes cost nothing, and give the sampler's fallback colour, as exact. Each member clamps at
     /// its own edges. `sample`, `draw`, `desc`, `set_sampler`, `set_name`, `retry_failed` and `remove` take the set's id;
     /// other methods take those of its [`members`](Self::members).
     pub fn add_udim(
@@ -99,7 +99,14 @@ impl<B: Backend> Streamer<B> {
         let mut table = self.shared.table.lock();
         table.set_record(
             id.slot(),
-            Some(Record { id, layout, sampler, binding: Default::default(), is_set: true }),
+            Some(Record {
+                id,
+                layout,
+                sampler,
+                binding: Default::default(),
+                is_set: true,
+                edge_levels: 0,
+            }),
         );
         for &([u, v], member) in self.members(id)? {
             table

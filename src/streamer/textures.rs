@@ -69,14 +69,15 @@ impl<B: Backend> Streamer<B> {
             let bytes = old.map_or(0, |_| state.residency.array_bytes_of(id.slot()));
             (old.map(|old| old.pyramid.clone()), bytes, old.map(|old| old.name.clone()))
         };
-        let name = Some(source.metadata().name).filter(|name| !name.is_empty());
+        let metadata = source.metadata();
+        let name = Some(metadata.name).filter(|name| !name.is_empty());
         let name = name.or(replaced_name).unwrap_or_default();
         let is_rgb = source.info().desc().format.block().is_some_and(Block::is_rgb);
         let mut pyramid = self.pyramid_of(source, hints)?;
         replaced.inspect(|replaced| pyramid.take_turns_with(replaced));
         sampler.validate(&pyramid.desc())?;
         let placement = self.front.measure(&pyramid.desc(), hints)?;
-        let description = describe(&pyramid, placement)?;
+        let description = describe(&pyramid, placement, self.capabilities.has_lots)?;
 
         self.reserve(
             id,
@@ -92,6 +93,7 @@ impl<B: Backend> Streamer<B> {
             pyramid,
             sampler,
             is_rgb,
+            edge_levels: metadata.origin.edge_levels,
             array: None,
             binding: None,
             errors,
@@ -192,7 +194,7 @@ impl<B: Backend> Streamer<B> {
     }
 }
 
-fn describe(pyramid: &Pyramid, placement: Placement) -> Result<Description> {
+fn describe(pyramid: &Pyramid, placement: Placement, has_lots: bool) -> Result<Description> {
     let layout = Layout::new(pyramid.desc(), placement.tile)?;
     let levels = layout.desc.levels();
     let tail_cost = match pyramid.footprint(levels - 1) {
@@ -202,7 +204,15 @@ fn describe(pyramid: &Pyramid, placement: Placement) -> Result<Description> {
         _ => TailCost::Pass,
     };
     let grains = (0..levels).map(|level| grain(pyramid, &layout, level)).collect();
-    Ok(Description { layout, policy: pyramid.policy, class: placement.class, grains, tail_cost })
+    let tail_split = if has_lots { layout.tail_split() } else { 0 };
+    Ok(Description {
+        layout,
+        policy: pyramid.policy,
+        class: placement.class,
+        grains,
+        tail_cost,
+        tail_split,
+    })
 }
 
 fn grain(pyramid: &Pyramid, layout: &Layout, level: u32) -> Grain {

@@ -100,6 +100,12 @@ impl TextureDesc {
         self.last_level.map_or(self.full_levels(), |last| last + 1)
     }
 
+    /// Whether a lookup by direction takes its layers for the faces of cubes.
+    pub(crate) fn is_cube(&self) -> bool {
+        let Extent { width, height, depth } = self.extent;
+        self.shape == Shape::Layered && width == height && depth.is_multiple_of(6)
+    }
+
     /// Down to a single texel.
     pub(crate) fn full_levels(&self) -> u32 {
         let depth = if self.shape == Shape::Volume { self.extent.depth } else { 1 };

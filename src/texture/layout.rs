@@ -11,13 +11,33 @@ pub(crate) const BLOCK_BYTES: u64 = BLOCK_PAGES as u64 * PAGE_BYTES as u64;
 /// The size of a staging buffer, which holds the texels of one load.
 pub(crate) const STAGING_BYTES: usize = 1 << 20;
 
-/// The memory for one tile.
+/// The memory for one tile, or a *lot* of that for the tail of a tiny texture. A page has 2, 4 or 8 lots each way.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct Page(pub u32);
 
 impl Page {
+    /// From this bit up is the lot, if any: the number of lots in the page, plus its index among them.
+    pub const LOT_AT: u32 = 25;
+
+    /// One lot of this page, which is halved `split` times each way.
+    pub const fn lot(self, split: u32, index: u32) -> Self {
+        Self(self.0 | ((1 << (2 * split)) + index) << Self::LOT_AT)
+    }
+
+    /// The arguments of [`lot`](Self::lot) that make this. They are zeros for a whole page.
+    pub const fn split_and_lot(self) -> (u32, u32) {
+        match self.0 >> Self::LOT_AT {
+            0 => (0, 0),
+            lot => (lot.ilog2() / 2, lot - (1 << lot.ilog2())),
+        }
+    }
+
+    pub const fn whole(self) -> Self {
+        Self(self.0 % (1 << Self::LOT_AT))
+    }
+
     pub const fn block(self) -> usize {
-        (self.0 / BLOCK_PAGES) as usize
+        (self.whole().0 / BLOCK_PAGES) as usize
     }
 
     /// The page's place in its block.
@@ -28,6 +48,15 @@ impl Page {
     pub const fn plus(self, count: u32) -> Self {
         Self(self.0 + count)
     }
+}
+
+/// What every texel of a tile is, if all are the same. Within a texture, tiles with equal values can share a page.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Uniform {
+    /// The bytes of a texel or a block.
+    Texel([u8; 16]),
+    /// The number of some stored bytes, which a device is to decode, and which are known to give one colour.
+    Stored(u64),
 }
 
 /// Which textures can use a page. A backend whose pages suit every format has only the default class.
@@ -160,6 +189,20 @@ impl Layout {
     #[inline]
     pub fn in_tail(&self, level: u32) -> bool {
         level >= self.tail.map_or(Tile::TAIL, |tail| tail.first_level)
+    }
+
+    /// How often a page can be halved each way, and still have twice the texture's width and height.
+    pub fn tail_split(&self) -> u32 {
+        let fits = |split: &u32| {
+            (0..2).all(|i| 2 * self.desc.extent.axes()[i] <= self.tile.axes()[i] >> split)
+        };
+        if self.desc.shape == Shape::Volume { 0 } else { (1..=3).take_while(fits).count() as u32 }
+    }
+
+    /// The texels of a level in one layer's tail.
+    pub fn tail_texels(&self, level: u32) -> u64 {
+        let extent = self.desc.level_extent(level);
+        extent.texels() / if self.desc.shape == Shape::Layered { extent.depth.into() } else { 1 }
     }
 
     /// How many rows of tiles a layer or a slab of slices takes, on every level.

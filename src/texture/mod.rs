@@ -1,6 +1,7 @@
 //! Plain types that every other module shares: formats, geometry, samplers, ids and tile grids.
 
 mod block;
+mod cone;
 mod desc;
 mod feedback;
 mod format;
@@ -17,6 +18,7 @@ mod urgency;
 mod viewport;
 
 pub use block::Block;
+pub use cone::RayCone;
 pub use desc::{Alpha, Shape, TextureDesc};
 pub(crate) use feedback::{Feedback, FrameIndex, Report, Why};
 pub use format::{Channels, ColorSpace, Encoding, Format};
@@ -27,10 +29,10 @@ pub use id::TextureId;
 pub(crate) use id::{Slot, Tile};
 pub(crate) use layout::{
     BLOCK_BYTES, BLOCK_PAGES, FewSlabs, Layout, PAGE_BYTES, Page, PageClass, Piece, Run,
-    STAGING_BYTES, Slab, Tail,
+    STAGING_BYTES, Slab, Tail, Uniform,
 };
 pub(crate) use lookup::Detail;
-pub use lookup::{Lookup, Sample};
+pub use lookup::{Derivatives, Interpolation, Lookup, Sample};
 pub(crate) use policy::{Allocation, Batching, Caching, EvictionOrder, MemoryPolicy, Policy};
 pub use sampler::{Address, Filter, Sampler};
 pub(crate) use slots::Slots;

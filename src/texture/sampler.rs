@@ -40,6 +40,8 @@ pub struct Sampler {
     pub(crate) border: [f32; 4],
     pub(crate) fallback: [f32; 4],
     pub(crate) raw: bool,
+    /// Whether v runs up, if the caller has said.
+    pub(crate) is_v_up: Option<bool>,
 }
 
 impl Sampler {
@@ -52,6 +54,7 @@ impl Sampler {
             border: [0.0; 4],
             fallback: [0.5, 0.5, 0.5, 1.0],
             raw: false,
+            is_v_up: None,
         }
     }
 
@@ -99,6 +102,23 @@ impl Sampler {
     /// Returns and filters sRGB values as they are stored, without decoding them.
     pub const fn raw(self) -> Self {
         Self { raw: true, ..self }
+    }
+
+    /// Has `v` run upward from the bottom of each picture, as in OpenGL, USD and most modelling programs. A UDIM
+    /// set's does so by default. Lookups by texel or by direction, and drawings, stay as they are.
+    pub const fn v_up(self) -> Self {
+        Self { is_v_up: Some(true), ..self }
+    }
+
+    /// Has `v` run downward from the top of each picture, as in Direct3D, glTF and OpenImageIO. A single
+    /// texture's does so by default. In a UDIM set, the member 1011 then lies below 1001.
+    pub const fn v_down(self) -> Self {
+        Self { is_v_up: Some(false), ..self }
+    }
+
+    /// Whether `v` runs against the order of the rows.
+    pub(crate) fn flips_v(&self, is_set: bool) -> bool {
+        self.is_v_up.unwrap_or(is_set)
     }
 
     pub(crate) fn validate(&self, desc: &super::TextureDesc) -> Result<()> {

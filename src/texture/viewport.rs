@@ -65,11 +65,13 @@ impl Viewport {
         self.size
     }
 
-    /// `grid` is the columns and rows of a UDIM set, of which `desc` is then the mosaic.
+    /// `grid` is the columns and rows of a UDIM set, of which `desc` is then the mosaic. `flips_v` says
+    /// that the texture's v runs upward.
     pub(crate) fn raster(
         &self,
         desc: &TextureDesc,
         grid: Option<[u32; 2]>,
+        flips_v: bool,
         pixels: usize,
     ) -> Result<Raster> {
         let (&Self { size: [width, height], corner, scale, layer, .. }, sides) =
@@ -98,11 +100,10 @@ impl Viewport {
             let units = f64::from(grid.map_or(1, |grid| grid[i])) / sides[i];
             ((start[i] * units) as f32, (scale * units) as f32)
         });
-        let level = scale.log2() as f32;
+        let (level, rows) = (scale.log2() as f32, grid.map_or(1, |grid| grid[1]) as f32);
+        let (v, dv) = if flips_v { (rows - v, -dv) } else { (v, dv) };
         let (first, step) = match grid {
-            Some([_, rows]) => {
-                (Lookup::grad([u, rows as f32 - v], [du, 0.0], [0.0, dv]), [du, -dv])
-            }
+            Some(_) => (Lookup::grad([u, v], [du, 0.0], [0.0, dv]), [du, dv]),
             None if desc.shape == Shape::Volume => (
                 Lookup::volume_level([u, v, (layer as f32 + 0.5) / sides[2] as f32], level),
                 [du, dv],

@@ -1,5 +1,6 @@
 //! The `miptail` command and the files that it writes, judged by the `image` crate's own readers.
 
+mod baking;
 mod corpus;
 
 use std::path::{Path, PathBuf};

@@ -2,6 +2,7 @@
 
 use fastrand::Rng;
 use miptail::cudarc::driver::{CudaSlice, LaunchConfig, PushKernelArg, result};
+use miptail::cudarc::nvrtc::Ptx;
 use miptail::{
     Address, Cpu, Cuda, Error, Filter, Format, Procedural, Region, Sampler, Streamer, TextureDesc,
     TileSource,
@@ -10,6 +11,41 @@ use miptail::{
 use crate::reference::{Coded, Query, Settings};
 use crate::rig::{Atlas, FOREVER, Rig, Sparse, config, distance, kernel, settle, stream, tiles};
 use crate::sampling::{near_an_edge, with_gradients};
+
+/// The PTX is that of the release's own `examples/minimal`, which draws the middle of a texture.
+#[test]
+#[ignore = "needs a GPU"]
+fn a_kernel_that_was_compiled_with_the_first_release_still_samples_right() {
+    let stream = stream();
+    let module = stream.context().load_module(Ptx::from_src(include_str!("released-74a8a2e.ptx")));
+    let shade = module.unwrap().load_function("shade").unwrap();
+    let grid = LaunchConfig { grid_dim: (512, 1, 1), block_dim: (512, 1, 1), shared_mem_bytes: 0 };
+    let mut pixels = stream.alloc_zeros::<u8>(4 * 512 * 512).unwrap();
+    for mut streamer in [Sparse::streamer(32), Atlas::streamer(32)] {
+        for (seed, side) in [(1, 16), (2, 16), (3, 16), (4, 100), (5, 2048)] {
+            let source = crate::rig::square(side, seed);
+            let id = streamer.add(source, Sampler::point()).unwrap();
+            // So that some tiny textures are in lots by the time that the old kernel meets them.
+            if seed < 3 {
+                streamer.read(id, 0, Region::new(0, 0, 1, 1)).unwrap();
+            }
+            for _ in 0..2 {
+                let frame = streamer.begin_frame(&stream).unwrap();
+                let textures = frame.textures();
+                let mut launch = stream.launch_builder(&shade);
+                // SAFETY: these are the kernel's arguments, and there is a pixel for each thread.
+                unsafe { launch.arg(&textures).arg(&id).arg(&mut pixels).launch(grid) }.unwrap();
+                frame.finish().unwrap();
+                streamer.wait(FOREVER).unwrap();
+            }
+            let drawn = stream.clone_dtoh(&pixels).unwrap();
+            stream.synchronize().unwrap();
+            let expected =
+                source.color(0, [side / 2, side / 2, 0]).map(|value| (255.0 * value.sqrt()) as u8);
+            assert!((0..3).all(|c| drawn[4 * 513 * 257 + c].abs_diff(expected[c]) <= 1), "{side}");
+        }
+    }
+}
 
 fn plain(red: f32) -> impl TileSource {
     Procedural::new(TextureDesc::new(1024, 1024, Format::RGBA8), move |_, _| [red, 0.0, 0.0, 1.0])

@@ -66,3 +66,15 @@ extern "C" __global__ void hold(volatile unsigned int* flag) {
         if (clock64() - start > 5000000000ll) *flag = 2;
     }
 }
+
+struct Hit {
+    float2 uvs[3];
+    float3 direction, corners[3];
+};
+
+extern "C" __global__ void footprints(const Hit* hits, float2* gradients) {
+    const Hit hit = hits[threadIdx.x];
+    const miptail::RayCone cone = miptail::RayCone{0.002f, 0.001f}.scattered(0.001f).advanced(4.0f);
+    cone.gradients_on_triangle(hit.direction, hit.corners, hit.uvs, gradients + 2 * threadIdx.x,
+                               gradients + 2 * threadIdx.x + 1);
+}

@@ -1,10 +1,14 @@
 //! One suite for every backend. Each test runs as `cpu::…`, and on both CUDA backends with `--ignored`.
 //! With the feature `wgpu-30` it runs on wgpu too, which needs an adapter: one in software will do.
 
+mod cache;
 mod colour;
 mod compressed;
+mod cones;
 mod decoding;
 mod embedding;
+mod environment;
+mod filters;
 mod gpu;
 mod hints;
 mod host;
@@ -16,6 +20,7 @@ mod sampling;
 mod sets;
 #[cfg(feature = "wgpu-30")]
 mod shaders;
+mod sharing;
 
 macro_rules! suite {
     ($($module:ident: [$($test:ident),* $(,)?]),* $(,)?) => {
@@ -49,6 +54,24 @@ suite! {
         formats_share_one_budget_and_each_others_pages,
         a_miss_shows_the_finest_resident_level,
         a_new_sampler_shows_in_the_next_frame_and_keeps_the_tiles,
+    ],
+    filters: [
+        bicubic_filters_equal_the_textbook,
+        derivatives_equal_the_slope_of_the_textbooks_filter,
+        derivatives_at_an_origin_are_for_a_texel,
+        the_mean_of_stochastic_samples_is_the_filter,
+        a_stochastic_sample_asks_only_for_the_tile_of_its_texel,
+        every_filter_falls_back_on_a_coarser_level_and_survives_wild_lookups,
+        v_runs_either_way_alike_in_a_texture_and_a_set,
+    ],
+    environment: [
+        a_direction_finds_its_own_texels_and_a_cone_its_level,
+        noise_has_no_seam_at_any_edge_corner_or_pole,
+    ],
+    sharing: [
+        a_mask_of_five_times_the_budget_is_exact_at_once_and_can_be_painted_on,
+        blank_tiles_of_a_file_share_a_page_wherever_they_are_decoded,
+        tiny_textures_take_little_memory_and_never_see_each_other,
     ],
     residency: [
         a_removed_or_replaced_texture_shows_no_stale_texel,

@@ -198,6 +198,44 @@ fn add(sum: &mut [f64; 4], color: [f64; 4], weight: f64) {
     sum.iter_mut().zip(color).for_each(|(sum, value)| *sum += weight * value);
 }
 
+/// The texel that an index means on an axis of `n` texels, or `None` for the border.
+fn addressed(address: Address, i: i64, n: i64) -> Option<u32> {
+    match address {
+        Address::Wrap => Some(i.rem_euclid(n) as u32),
+        Address::Mirror if i.div_euclid(n) % 2 == 0 => Some(i.rem_euclid(n) as u32),
+        Address::Mirror => Some((n - 1 - i.rem_euclid(n)) as u32),
+        Address::Clamp => Some(i.clamp(0, n - 1) as u32),
+        _ => (0..n).contains(&i).then_some(i as u32),
+    }
+}
+
+/// The cubic B-spline, as a sum of truncated powers.
+fn b_spline(distance: f64) -> f64 {
+    let cube = |reach: f64| (reach - distance.abs()).max(0.0).powi(3);
+    (cube(2.0) - 4.0 * cube(1.0)) / 6.0
+}
+
+pub fn bicubic(
+    source: &Coded,
+    settings: &Settings,
+    level: u32,
+    position: [f64; 3],
+    layer: u32,
+) -> [f64; 4] {
+    let (size, mut sum) = (sides(&source.desc, level), [0.0; 4]);
+    let texels = |axis: usize| {
+        let at = position[axis] * f64::from(size[axis]) - 0.5;
+        let texel = move |i| addressed(settings.address[axis], i, size[axis].into());
+        (at.floor() as i64 - 1..).take(4).map(move |i| (texel(i), b_spline(at - i as f64)))
+    };
+    for (x, y) in texels(0).flat_map(|x| texels(1).map(move |y| (x, y))) {
+        let color = x.0.zip(y.0).map(|(x, y)| source.color(level, [x, y, layer]));
+        let color = color.unwrap_or(expand(source.desc.format(), BORDER));
+        add(&mut sum, color.map(f64::from), x.1 * y.1);
+    }
+    sum
+}
+
 pub fn within_level(
     source: &Coded,
     settings: &Settings,
@@ -208,13 +246,7 @@ pub fn within_level(
     let (size, mut sum) = (sides(&source.desc, level), [0.0; 4]);
     let taps: [[(Option<u32>, f64); 2]; 3] = std::array::from_fn(|axis| {
         let (n, at) = (i64::from(size[axis]), position[axis] * f64::from(size[axis]));
-        let texel = |i: f64| match (settings.address[axis], i as i64) {
-            (Address::Wrap, i) => Some(i.rem_euclid(n) as u32),
-            (Address::Mirror, i) if i.div_euclid(n) % 2 == 0 => Some(i.rem_euclid(n) as u32),
-            (Address::Mirror, i) => Some((n - 1 - i.rem_euclid(n)) as u32),
-            (Address::Clamp, i) => Some(i.clamp(0, n - 1) as u32),
-            (_, i) => (0..n).contains(&i).then_some(i as u32),
-        };
+        let texel = |i: f64| addressed(settings.address[axis], i as i64, n);
         let left = (at - 0.5).floor();
         match settings.filter {
             _ if axis == 2 && source.desc.shape() != Shape::Volume => {
@@ -235,8 +267,22 @@ pub fn within_level(
     sum
 }
 
-/// By gradients, this is the filter that the manual states for the CPU.
+/// One place on one level that a sample reads, and its weight.
+pub type Tap = (u32, [f64; 3], f64);
+
+pub fn sum_of(taps: &[Tap], read: impl Fn(u32, [f64; 3]) -> [f64; 4]) -> [f64; 4] {
+    let mut sum = [0.0; 4];
+    taps.iter().for_each(|&(level, position, weight)| add(&mut sum, read(level, position), weight));
+    sum
+}
+
 pub fn sample(source: &Coded, settings: &Settings, query: &Query) -> [f32; 4] {
+    let read = |level, position| within_level(source, settings, level, position, query.layer);
+    sum_of(&taps(source, settings, query), read).map(|value| value as f32)
+}
+
+/// By gradients, this is the filter that the manual states for the CPU.
+pub fn taps(source: &Coded, settings: &Settings, query: &Query) -> Vec<Tap> {
     let size = sides(&source.desc, 0).map(f64::from);
     let (mut level, mut offsets) = (f64::from(query.level), vec![[0.0; 3]]);
     if query.has_gradients != 0 {
@@ -267,17 +313,10 @@ pub fn sample(source: &Coded, settings: &Settings, query: &Query) -> [f32; 4] {
     if settings.filter != Filter::Trilinear {
         level = (level + 0.5).floor();
     }
-    let mut sum = [0.0; 4];
-    for offset in &offsets {
+    let on_levels = |offset: &[f64; 3]| {
         let position = std::array::from_fn(|i| f64::from(query.position[i]) + offset[i]);
-        for (level, weight) in [(level.floor(), 1.0 - level.fract()), (level.ceil(), level.fract())]
-        {
-            add(
-                &mut sum,
-                within_level(source, settings, level as u32, position, query.layer),
-                weight / offsets.len() as f64,
-            );
-        }
-    }
-    sum.map(|value| value as f32)
+        [(level.floor(), 1.0 - level.fract()), (level.ceil(), level.fract())]
+            .map(|(level, weight)| (level as u32, position, weight / offsets.len() as f64))
+    };
+    offsets.iter().flat_map(on_levels).collect()
 }

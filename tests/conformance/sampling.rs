@@ -9,8 +9,8 @@ use miptail::{
 use crate::reference::{Coded, Query, Settings, sides, within_level};
 use crate::rig::{Dense, FOREVER, Rig, distance, settle};
 
-const FILTERS: [Filter; 3] = [Filter::Point, Filter::Bilinear, Filter::Trilinear];
-const MODES: [Address; 4] = [Address::Wrap, Address::Clamp, Address::Mirror, Address::Border];
+pub const FILTERS: [Filter; 3] = [Filter::Point, Filter::Bilinear, Filter::Trilinear];
+pub const MODES: [Address; 4] = [Address::Wrap, Address::Clamp, Address::Mirror, Address::Border];
 
 /// Within `spread` texels of a multiple of 16, which every tile edge is, or of the level's own edge,
 /// in the texture or in a neighbouring repeat of it.

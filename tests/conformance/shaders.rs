@@ -2,12 +2,14 @@
 
 use std::sync::mpsc::channel;
 
+use miptail::Interpolation::{Bicubic, SmartBicubic};
 use miptail::wgpu::util::{BufferInitDescriptor, DeviceExt, DownloadBuffer};
 use miptail::{
     AnyBackend, AnyFrame, Block, Channels, Cpu, Encoding, Error, Format, Lookup, Region, Sampler,
     Streamer, TextureDesc, TextureId, Viewport, Waited, Wgpu, wgpu,
 };
 
+use crate::cones::HIT;
 use crate::reference::Coded;
 use crate::rig::{Dense, FOREVER, Rig, check, config, distance, settle, square, tiles};
 
@@ -196,6 +198,26 @@ fn each_function_gives_what_the_cpu_backend_does() {
             "fetch_volume(ID, vec3(3, 2, 38), 0u)",
             Lookup::volume_level([3.5 / 70.0, 2.5 / 50.0, 38.5 / 40.0], 0.0),
         ),
+        (
+            0,
+            "sample_filtered(ID, miptail_by_level(UV, 1.5), MIPTAIL_BICUBIC)",
+            by_level.interpolation(Bicubic),
+        ),
+        (
+            0,
+            "sample_filtered(ID, miptail_by_level_at(AT, 0.5), MIPTAIL_SMART_BICUBIC)",
+            level_at.interpolation(SmartBicubic),
+        ),
+        (
+            1,
+            "sample_stochastic(ID, miptail_by_layer(miptail_by_grad(UV, GRAD), 1u), MIPTAIL_BICUBIC, vec4(0.1, 0.9, 0.5, 0.5))",
+            by_grad.layer(1).interpolation(Bicubic).stochastic([0.1, 0.9, 0.5, 0.5]),
+        ),
+        (
+            0,
+            "sample_filtered(ID, miptail_by_direction_cone(vec3(UV, -0.8), 0.02), 0u)",
+            Lookup::direction_cone([0.3, 0.6, -0.8], 0.02),
+        ),
     ];
     for (texture, call, lookup) in cases {
         let call = (call
@@ -212,6 +234,24 @@ fn each_function_gives_what_the_cpu_backend_does() {
             "{call}: {color:?}, not {expected:?}"
         );
     }
+}
+
+#[test]
+fn a_ray_cone_leaves_the_footprint_that_it_does_on_the_host() {
+    let list = |values: &[f32]| format!("{values:?}").replace(['[', ']'], "");
+    let gradients = format!(
+        "miptail_cone_gradients_on_triangle(miptail_cone_advanced(MiptailRayCone(0.002, 0.002), 4.0), vec3({}), mat3x3({}), mat3x2({}))",
+        list(&HIT.direction),
+        list(HIT.corners.as_flattened()),
+        list(HIT.uvs.as_flattened())
+    );
+    let calls = Calls::new(
+        &Wgpu::backend(),
+        &[format!("MiptailSample(vec4({gradients}[0], {gradients}[1]), true)")],
+    );
+    assert!(
+        distance(calls.run(&mut Wgpu::streamer(8))[0].0, bytemuck::cast(HIT.gradients())) < 1e-5
+    );
 }
 
 #[test]

@@ -1,12 +1,12 @@
 //! The region reader, against whole levels and against the streamer.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
 use fastrand::Rng;
 use miptail::{
-    Alpha, Bands, ByteSource, Crop, Extent, Format, OpenOptions, PixelType, ReaderOptions, Region,
-    RegionReader, SampleType, Sampler, SourceInfo, TextureDesc, TileSource,
+    Alpha, Bands, ByteSource, Crop, Extent, Format, OpenOptions, PixelType, Procedural,
+    ReaderOptions, Region, RegionReader, SampleType, Sampler, SourceInfo, TextureDesc, TileSource,
 };
 
 use crate::bytes::{Counted, pyramid};
@@ -300,10 +300,16 @@ fn parts_of_jpeg_tiles_equal_the_whole_tiles() {
 
 #[test]
 fn an_interrupted_read_fails_and_the_next_succeeds() {
-    static ASKED: AtomicUsize = AtomicUsize::new(0);
-    let options = ReaderOptions::new().interrupted_by(|| ASKED.fetch_add(1, SeqCst) == 20);
-    let reader = RegionReader::with_options(Ramp(Arc::default()), options).unwrap();
-    let (crop, mut out) = (Crop::new(0, 0, 64, 64).level(6), [0; 64 * 64 * 3]);
-    assert!(reader.read(&crop, PixelType::Rgb8, &mut out).is_err());
+    let flag = Arc::<AtomicBool>::default();
+    let (own, texels) = (flag.clone(), Arc::new(AtomicUsize::new(0)));
+    let counted = texels.clone();
+    let source = Procedural::new(TextureDesc::new(2048, 2048, Format::RGBA8), move |_, _| {
+        own.fetch_or(counted.fetch_add(1, SeqCst) == 1000, SeqCst);
+        [1.0; 4]
+    });
+    let reader = RegionReader::with_options(source, ReaderOptions::new().threads(2)).unwrap();
+    let (crop, mut out) = (Crop::new(0, 0, 2048, 2048), vec![0; 2048 * 2048 * 3]);
+    assert!(reader.interrupted_by(flag).read(&crop, PixelType::Rgb8, &mut out).is_err());
+    assert!(texels.load(SeqCst) < 2048 * 2048 / 4);
     reader.read(&crop, PixelType::Rgb8, &mut out).unwrap();
 }

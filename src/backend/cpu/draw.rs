@@ -8,10 +8,10 @@ use std::ops::Range;
 
 use fearless_simd::{Level, dispatch};
 
-use super::sampler::{Reader, Texture};
-use super::texels::{Texel, mix};
+use super::sampler::FrameReader;
 use super::view::View;
-use crate::texture::{Alpha, Detail, Filter, Format, Raster, Tile, Why};
+use crate::filter::{Texel, Texture, mix};
+use crate::texture::{Alpha, Detail, Filter, Format, Raster, TextureId, Tile, Why};
 
 /// A band of the picture has at most this many rows, so that every thread gets some.
 const BAND_ROWS: usize = 64;
@@ -33,6 +33,7 @@ impl Tap {
 /// One view of one flat or layered texture.
 pub(super) struct Drawing<'a> {
     view: &'a View,
+    id: TextureId,
     texture: &'a Texture,
     raster: &'a Raster,
     origin: [i32; 2],
@@ -45,7 +46,7 @@ pub(super) struct Drawing<'a> {
 
 /// The rows of one level beneath a patch, filtered across.
 struct Rows<'a> {
-    reader: Reader<'a>,
+    reader: FrameReader<'a>,
     level: u32,
     layer: u32,
     /// The first texel of a row that any pixel reads.
@@ -95,11 +96,12 @@ type Patch<'a> = [&'a Range<usize>; 2];
 
 impl<'a> Drawing<'a> {
     /// Returns `None` for a volume or a UDIM set, which must be drawn by samples.
-    pub fn new(view: &'a View, texture: &'a Texture, raster: &'a Raster) -> Option<Self> {
-        let origin = raster.first.origin.filter(|_| texture.missing.is_none())?;
+    pub fn new(view: &'a View, id: TextureId, raster: &'a Raster) -> Option<Self> {
+        let (texture, origin) = (view.texture(id)?, raster.first.origin?);
         let Detail::Level(level) = raster.first.detail else { return None };
         let (level, blend) = texture.levels_for(level);
-        let mut drawing = Self { view, texture, raster, origin, level, blend, runs: Vec::new() };
+        let mut drawing =
+            Self { view, id, texture, raster, origin, level, blend, runs: Vec::new() };
         drawing.runs = drawing.cut(0, usize::MAX);
         Some(drawing)
     }
@@ -173,7 +175,7 @@ impl<'a> Drawing<'a> {
                 self.tap(axis, level, patch[axis].end - 1).last(),
             ]
         });
-        let (mut reader, layer) = (self.texture.reader(self.view, why), self.raster.first.layer);
+        let (mut reader, layer) = (self.view.reader(self.texture, why), self.raster.first.layer);
         // The texels inside each edge count too, since one beyond the level may be on any tile, or on none.
         let with_inner =
             |[first, last]: [i64; 2]| [first, (first + 1).min(last), (last - 1).max(first), last];
@@ -185,7 +187,7 @@ impl<'a> Drawing<'a> {
             let tap = self.tap(0, level, pixel);
             ([tap.texel, tap.last()].map(|texel| (texel - across[0]) as u32), tap.fraction)
         };
-        (!reader.has_missed).then(|| Rows {
+        (!reader.pages.has_missed).then(|| Rows {
             reader,
             level,
             layer,
@@ -250,12 +252,11 @@ impl<'a> Drawing<'a> {
                 break;
             }
         }
-        let tail =
-            layout.tile_at(self.texture.id.slot(), Tile::TAIL, [0, 0, self.raster.first.layer]);
+        let tail = layout.tile_at(self.texture.slot, Tile::TAIL, [0, 0, self.raster.first.layer]);
         let is_patched = self.view.patched_tail(tail).is_some();
         for (y, line) in self.lines(patch, pixels) {
             let color = |x| match is_patched {
-                true => self.texture.sample(self.view, &self.raster.lookup(x, y)).color,
+                true => self.view.sample(self.id, &self.raster.lookup(x, y)).color,
                 false => self.texture.sampler.fallback,
             };
             self.raster.encode(&mut columns.clone().map(color).collect::<Vec<_>>(), line);

@@ -3,7 +3,6 @@
 mod draw;
 mod pages;
 mod sampler;
-mod texels;
 mod view;
 
 use std::ops::Range;
@@ -13,12 +12,12 @@ use crossbeam_channel::{Sender, unbounded};
 
 use draw::Drawing;
 use pages::{Blocks, CpuStore};
-use view::View;
+pub(crate) use view::View;
 
 use super::{Backend, Capabilities, Connect, Connection, Front, Placement, Setup, Update, refuse};
 use crate::texture::{
-    Feedback, Hints, Layout, Lookup, PageClass, Raster, Region, STAGING_BYTES, Sample, TextureDesc,
-    TextureId,
+    Derivatives, Feedback, Hints, Layout, Lookup, PageClass, Raster, Region, STAGING_BYTES, Sample,
+    TextureDesc, TextureId,
 };
 use crate::{Result, parallel};
 
@@ -52,6 +51,8 @@ impl Connect for Cpu {
             name: "cpu",
             holds_blocks: false,
             decodes: false,
+            has_lots: true,
+            hides_lots: false,
             needs_polling: false,
             charges_by_row: false,
             costs: View::COSTS,
@@ -86,6 +87,25 @@ pub(crate) struct CpuFront {
     helpers: parallel::Helpers,
 }
 
+impl CpuFront {
+    fn look_up<T: Clone + Default + Send>(
+        &mut self,
+        lookups: &[Lookup],
+        answer: impl Fn(&View, &Lookup) -> T + Sync,
+    ) -> Result<Vec<T>> {
+        let mut results = vec![T::default(); lookups.len()];
+        let shares = lookups.chunks(SHARE).zip(results.chunks_mut(SHARE));
+        self.helpers.try_for_each(shares, |(lookups, results)| {
+            results
+                .iter_mut()
+                .zip(lookups)
+                .for_each(|(result, lookup)| *result = answer(&self.view, lookup));
+            Ok(())
+        })?;
+        Ok(results)
+    }
+}
+
 impl Front for CpuFront {
     fn measure(&mut self, desc: &TextureDesc, hints: Hints) -> Result<Placement> {
         refuse_staging(hints)?;
@@ -103,18 +123,11 @@ impl Front for CpuFront {
     }
 
     fn sample(&mut self, id: TextureId, lookups: &[Lookup]) -> Result<Vec<Sample>> {
-        let mut samples = vec![Sample::default(); lookups.len()];
-        self.helpers.try_for_each(
-            lookups.chunks(SHARE).zip(samples.chunks_mut(SHARE)),
-            |(lookups, samples)| {
-                samples
-                    .iter_mut()
-                    .zip(lookups)
-                    .for_each(|(sample, lookup)| *sample = self.view.sample(id, lookup));
-                Ok(())
-            },
-        )?;
-        Ok(samples)
+        self.look_up(lookups, |view, lookup| view.sample(id, lookup))
+    }
+
+    fn derivatives(&mut self, id: TextureId, lookups: &[Lookup]) -> Result<Vec<Derivatives>> {
+        self.look_up(lookups, |view, lookup| view.derivatives(id, lookup))
     }
 
     fn read(&mut self, id: TextureId, level: u32, region: Region) -> Result<Vec<Sample>> {
@@ -136,7 +149,7 @@ impl Front for CpuFront {
         let (mut inside, below) = rest.split_at_mut(rows.len() * width);
         [above, below].into_iter().for_each(|pixels| pixels.fill(raster.background_pixel()));
 
-        let drawing = view.texture(id).and_then(|texture| Drawing::new(view, texture, raster));
+        let drawing = Drawing::new(view, id, raster);
         let bands = drawing
             .as_ref()
             .map_or_else(|| (0..rows.len()).map(|y| y..y + 1).collect(), Drawing::bands);

@@ -52,23 +52,14 @@ pub(super) type Blocks = Arc<Mutex<Arc<Vec<Option<Block>>>>>;
 
 pub(super) fn page_words(blocks: &[Option<Block>], page: Page) -> Option<&[AtomicU64]> {
     const WORDS: usize = PAGE_BYTES / 8;
+    let (split, lot) = page.split_and_lot();
+    let len = WORDS >> (2 * split);
     blocks
         .get(page.block())?
         .as_ref()?
         .borrow_dependent()
-        .get(page.index() as usize * WORDS..)?
-        .get(..WORDS)
-}
-
-/// The texels of a level in one layer's tail.
-fn tail_texels(layout: &Layout, level: u32) -> u64 {
-    let extent = layout.desc.level_extent(level);
-    extent.texels() / if layout.desc.shape == Shape::Layered { extent.depth.into() } else { 1 }
-}
-
-/// Where a level starts in its tail's page, in texels. The levels are simply packed in order.
-pub(super) fn tail_offset(layout: &Layout, first_level: u32, level: u32) -> usize {
-    (first_level..level).map(|level| tail_texels(layout, level) as usize).sum()
+        .get(page.index() as usize * WORDS + lot as usize * len..)?
+        .get(..len)
 }
 
 fn store(words: &[AtomicU64], bytes: &[u8]) {
@@ -117,7 +108,7 @@ impl Store for CpuStore {
         let (levels, page) = (layout.desc.levels(), layout.tile.texels());
         let mut texels = 0;
         let fitting = (0..levels).rev().take_while(|&level| {
-            texels += tail_texels(layout, level);
+            texels += layout.tail_texels(level);
             texels <= page
         });
         let first_level = levels - fitting.count() as u32;

@@ -7,9 +7,9 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
 
 use super::pages::{Block, page_words};
-use super::sampler::Texture;
-use crate::backend::{Cell, Costs, TableSize, Update};
-use crate::texture::{Detail, Feedback, FrameIndex, Lookup, Report, Sample, TextureId, Tile, Why};
+use crate::backend::{Cell, Costs, Record, TableSize, Update};
+use crate::filter::Texture;
+use crate::texture::{Feedback, FrameIndex, Report, TextureId, Tile, Why};
 
 const RECENT_BITS: u32 = 12;
 /// Past this many misses in a frame, more can wait for a later one.
@@ -21,10 +21,16 @@ struct StampedCell {
     stamp: AtomicU32,
 }
 
+pub(super) struct Entry {
+    id: TextureId,
+    pub is_set: bool,
+    pub texture: Texture,
+}
+
 pub(crate) struct View {
     size: TableSize,
     cells: Vec<StampedCell>,
-    textures: Vec<Option<Box<Texture>>>,
+    textures: Vec<Option<Box<Entry>>>,
     blocks: Arc<Vec<Option<Block>>>,
     frame: FrameIndex,
     period: u32,
@@ -38,7 +44,7 @@ impl View {
     pub(super) const COSTS: Costs = Costs {
         fixed: 8 << RECENT_BITS,
         per_cell: size_of::<StampedCell>() as u64,
-        per_record: 8 + size_of::<Texture>() as u64,
+        per_record: 8 + size_of::<Entry>() as u64,
         slab_blocks: 1,
         few_slabs: None,
     };
@@ -73,7 +79,14 @@ impl View {
             self.cells[index as usize] = stamped(cell);
         }
         for (slot, record) in update.records {
-            self.textures[slot.index()] = record.map(|record| Box::new(Texture::new(record)));
+            self.textures[slot.index()] =
+                record.map(|Record { id, layout, sampler, is_set, edge_levels, .. }| {
+                    Box::new(Entry {
+                        id,
+                        is_set,
+                        texture: Texture::new(slot, layout, sampler, edge_levels),
+                    })
+                });
         }
     }
 
@@ -88,41 +101,19 @@ impl View {
     }
 
     #[inline]
+    pub(super) fn entry(&self, id: TextureId) -> Option<&Entry> {
+        self.textures.get(id.slot().index())?.as_deref().filter(|entry| entry.id == id)
+    }
+
+    /// `None` for a UDIM set too.
+    #[inline]
     pub(super) fn texture(&self, id: TextureId) -> Option<&Texture> {
-        self.textures.get(id.slot().index())?.as_deref().filter(|texture| texture.id == id)
+        self.entry(id).filter(|entry| !entry.is_set).map(|entry| &entry.texture)
     }
 
-    #[inline]
-    pub fn sample(&self, id: TextureId, lookup: &Lookup) -> Sample {
-        match self.texture(id) {
-            Some(&Texture { missing: Some(color), .. }) => self.sample_set(id, *lookup, color),
-            texture => texture.map(|texture| texture.sample(self, lookup)).unwrap_or_default(),
-        }
-    }
-
-    fn sample_set(&self, id: TextureId, mut lookup: Lookup, missing: [f32; 4]) -> Sample {
-        let [u, v, _] = lookup.position;
-        if lookup.origin.is_some() {
-            return Sample::default();
-        }
-        let is_inside = u >= 0.0 && v >= 0.0 && u + v < Tile::GRID as f32;
-        let Some(member) =
-            is_inside.then(|| self.find(Tile::new(id.slot(), 0, u as u32, v as u32))).flatten()
-        else {
-            return Sample { color: missing, exact: true };
-        };
-        // A set's v runs up, and a texture's down.
-        lookup.position = [u.fract(), 1.0 - v.fract(), 0.0];
-        if let Detail::Gradients(ddx, ddy) = &mut lookup.detail {
-            (ddx[1], ddy[1]) = (-ddx[1], -ddy[1]);
-        }
-        self.sample(TextureId::from_bits(member.cell.page.0), &lookup)
-    }
-
-    #[inline]
-    pub fn fetch(&self, id: TextureId, level: u32, texel: [u32; 3]) -> Sample {
-        let texture = self.texture(id).filter(|texture| texture.missing.is_none());
-        texture.map(|texture| texture.fetch(self, level, texel)).unwrap_or_default()
+    pub(super) fn member(&self, set: TextureId, [u, v]: [u32; 2]) -> Option<TextureId> {
+        self.find(Tile::new(set.slot(), 0, u, v))
+            .map(|found| TextureId::from_bits(found.cell.page.0))
     }
 
     /// A resident tile's page. Reports the tile if it has none, or if its use is due to be heard of.

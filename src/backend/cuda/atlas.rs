@@ -14,7 +14,7 @@ use super::layers::Layers;
 use super::reports::Reports;
 use super::transfers::Transfers;
 use super::{Halves, Paging, StoreParts, checks, commit_error};
-use crate::backend::dense::{corner_in_page, one_page_tail};
+use crate::backend::dense::{corner_in_page, lot_in_page, one_page_tail};
 use crate::backend::record::BackendWords;
 use crate::backend::{
     Array, Binding, Capabilities, CommitError, Costs, Fence, Payload, Placement, Polled, Record,
@@ -73,6 +73,8 @@ impl Atlas {
             name: "atlas",
             holds_blocks: true,
             decodes: true,
+            has_lots: true,
+            hides_lots: true,
             needs_polling: true,
             charges_by_row: false,
             costs: Costs { fixed, slab_blocks: SLAB_BLOCKS, ..tables },
@@ -257,15 +259,18 @@ impl AtlasStore {
         for piece @ &Piece { level, region, .. } in pieces {
             let units = format.in_units(region);
             for (tile, part) in piece.parts(&layout) {
-                let (layers, layer) = find_page(&self.slabs, format, Run::page_of(runs, tile))?;
+                let page = Run::page_of(runs, tile);
+                let (layers, layer) = find_page(&self.slabs, format, page.whole())?;
+                let [[x, y], _] = lot_in_page(page, [layout.tile.width, layout.tile.height]);
                 for slice in 0..part.depth {
                     let first = format.in_units(part.with_depth(part.z + slice, 1)).start();
-                    let [left, top] = corner_in_page(&layout, level, slice);
+                    let [left, top] = corner_in_page(&layout, page, level, slice);
                     copies.push(PageCopy {
                         offset: piece.bytes.start + units.index_of(first) * size,
                         pitch: units.width as usize * size,
                         layers,
-                        to: Region::new(left, top, part.width, part.height).with_depth(layer, 1),
+                        to: Region::new(x + left, y + top, part.width, part.height)
+                            .with_depth(layer, 1),
                     });
                 }
             }

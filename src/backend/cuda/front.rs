@@ -13,7 +13,9 @@ use super::tables::Tables;
 use crate::Result;
 use crate::backend::{Binding, Front, Placement, Update, record};
 use crate::cuda::{Context, Event, HostStream, Stream, Textures};
-use crate::texture::{FrameIndex, Hints, Lookup, Raster, Region, Sample, TextureDesc, TextureId};
+use crate::texture::{
+    Derivatives, FrameIndex, Hints, Lookup, Raster, Region, Sample, TextureDesc, TextureId,
+};
 
 pub(crate) struct CudaFront {
     /// The stream that the backend was made with, for the frames that the streamer runs itself.
@@ -114,6 +116,15 @@ impl Front for CudaFront {
 
     fn sample(&mut self, id: TextureId, lookups: &[Lookup]) -> Result<Vec<Sample>> {
         loaded(&mut self.lookups, &self.own_stream.context)?.sample(
+            &self.tables,
+            &self.streams[0],
+            id,
+            lookups,
+        )
+    }
+
+    fn derivatives(&mut self, id: TextureId, lookups: &[Lookup]) -> Result<Vec<Derivatives>> {
+        loaded(&mut self.lookups, &self.own_stream.context)?.derivatives(
             &self.tables,
             &self.streams[0],
             id,

@@ -2,13 +2,13 @@
 
 use std::ffi::c_void;
 
-use bytemuck::Zeroable;
+use bytemuck::Pod;
 
 use super::kernel::{Kernel, argument};
 use super::tables::Tables;
-use crate::backend::arguments::{RawLookup, RawRaster, RawSample};
+use crate::backend::arguments::{RawDerivatives, RawLookup, RawRaster, RawSample};
 use crate::cuda::{Context, Stream};
-use crate::texture::{Lookup, Raster, Region, Sample, TextureId};
+use crate::texture::{Derivatives, Lookup, Raster, Region, Sample, TextureId};
 use crate::{Error, Result};
 
 const PTX: &str = concat!(include_str!("kernels/lookups.ptx"), "\0");
@@ -17,15 +17,19 @@ const PTX: &str = concat!(include_str!("kernels/lookups.ptx"), "\0");
 /// within a frame, and waits for its stream.
 pub(super) struct Lookups {
     sample: Kernel,
+    derive: Kernel,
     read: Kernel,
     draw: Kernel,
 }
 
 impl Lookups {
     pub fn new(context: &Context) -> Result<Self> {
-        let [sample, read, draw] =
-            Kernel::load(context, PTX, [c"sample_lookups", c"read_region", c"draw_raster"])?;
-        Ok(Self { sample, read, draw })
+        let [sample, derive, read, draw] = Kernel::load(
+            context,
+            PTX,
+            [c"sample_lookups", c"derive_lookups", c"read_region", c"draw_raster"],
+        )?;
+        Ok(Self { sample, derive, read, draw })
     }
 
     pub fn sample(
@@ -35,14 +39,19 @@ impl Lookups {
         id: TextureId,
         lookups: &[Lookup],
     ) -> Result<Vec<Sample>> {
-        let raw: Vec<_> = lookups.iter().map(RawLookup::new).collect();
-        let input = tables.allocator().allocate(stream, size_of_val(&raw[..]))?;
-        input.write(bytemuck::cast_slice(&raw))?;
-        let address = input.address();
-        // SAFETY: the kernel takes these, and reads one lookup for each sample.
-        unsafe {
-            gather(tables, stream, &self.sample, &[argument(&id), argument(&address)], raw.len())
-        }
+        // SAFETY: that is what the kernel writes.
+        unsafe { look_up::<RawSample, _>(tables, stream, &self.sample, id, lookups) }
+    }
+
+    pub fn derivatives(
+        &self,
+        tables: &Tables,
+        stream: &Stream,
+        id: TextureId,
+        lookups: &[Lookup],
+    ) -> Result<Vec<Derivatives>> {
+        // SAFETY: that is what the kernel writes.
+        unsafe { look_up::<RawDerivatives, _>(tables, stream, &self.derive, id, lookups) }
     }
 
     /// `pixels` is under 2³⁰ long.
@@ -87,21 +96,48 @@ impl Lookups {
         let (start, extent) = (region.start(), region.extent().axes());
         let arguments = [argument(&id), argument(&level), argument(&start), argument(&extent)];
         // SAFETY: the kernel takes these.
-        unsafe { gather(tables, stream, &self.read, &arguments, region.extent().texels() as usize) }
+        unsafe {
+            gather::<RawSample, _>(
+                tables,
+                stream,
+                &self.read,
+                &arguments,
+                region.extent().texels() as usize,
+            )
+        }
     }
 }
 
 /// # Safety
-/// The kernel must take the textures, `arguments`, and then where to write how many samples.
-unsafe fn gather(
+/// The kernel must take the textures, the id, the lookups, and then where to write a `Raw` for how many.
+unsafe fn look_up<Raw: Pod, T: From<Raw>>(
+    tables: &Tables,
+    stream: &Stream,
+    kernel: &Kernel,
+    id: TextureId,
+    lookups: &[Lookup],
+) -> Result<Vec<T>> {
+    let raw: Vec<_> = lookups.iter().map(RawLookup::new).collect();
+    let input = tables.allocator().allocate(stream, size_of_val(&raw[..]))?;
+    input.write(bytemuck::cast_slice(&raw))?;
+    let address = input.address();
+    // SAFETY: as the caller promises, and there is a lookup for each result.
+    unsafe {
+        gather::<Raw, T>(tables, stream, kernel, &[argument(&id), argument(&address)], raw.len())
+    }
+}
+
+/// # Safety
+/// The kernel must take the textures, `arguments`, and then where to write how many of `Raw`.
+unsafe fn gather<Raw: Pod, T: From<Raw>>(
     tables: &Tables,
     stream: &Stream,
     kernel: &Kernel,
     arguments: &[*mut c_void],
     len: usize,
-) -> Result<Vec<Sample>> {
+) -> Result<Vec<T>> {
     let (count, textures) = (u32::try_from(len).map_err(Error::other)?, tables.textures());
-    let mut raw = vec![RawSample::zeroed(); len];
+    let mut raw = vec![Raw::zeroed(); len];
     let output = tables.allocator().allocate(stream, size_of_val(&raw[..]))?;
     let address = output.address();
     let mut all =
@@ -109,5 +145,5 @@ unsafe fn gather(
     // SAFETY: as the caller promises; the output has room for `count` samples.
     unsafe { kernel.launch(stream, count, &mut all) }?;
     output.read(bytemuck::cast_slice_mut(&mut raw))?;
-    Ok(raw.into_iter().map(RawSample::sample).collect())
+    Ok(raw.into_iter().map(T::from).collect())
 }

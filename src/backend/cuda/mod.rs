@@ -152,8 +152,8 @@ impl Connect for Cuda {
 
     fn connect(self, setup: Setup) -> Result<Connection<CudaFront>> {
         let context = &self.stream.context;
-        // Room for every page to report twice over and for many misses, in up to an eighth of staging.
-        let wanted = (2 * setup.device_budget / PAGE_BYTES as u64).max(1 << 18).next_power_of_two();
+        // Room for every tile that fits to report and for many misses, in up to an eighth of staging.
+        let wanted = (8 * setup.device_budget / PAGE_BYTES as u64).max(1 << 18).next_power_of_two();
         let report_capacity = wanted.min(1 << (setup.staging_budget / 64).ilog2()) as usize;
         let buffers =
             (setup.staging_budget - ReportRing::bytes(report_capacity)) as usize / STAGING_BYTES;

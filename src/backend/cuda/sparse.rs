@@ -49,6 +49,8 @@ impl Sparse {
             name: "sparse",
             holds_blocks: true,
             decodes: true,
+            has_lots: false,
+            hides_lots: false,
             needs_polling: true,
             charges_by_row: true,
             costs,

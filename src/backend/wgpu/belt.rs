@@ -10,19 +10,19 @@ use std::ops::Range;
 
 use parking_lot::{Mutex, MutexGuard};
 
-use super::PAGES_ACROSS;
 use super::device::{Gpu, Mapping, writable};
 use crate::backend::Staged;
-use crate::texture::PAGE_BYTES;
 use crate::{Error, Result};
 
 const CHUNK_BYTES: usize = 2 << 20;
 
-/// Pages that lie side by side in a slab, and so take one copy.
+/// Pages that lie side by side in a slab, and so take one copy, or else one lot of a page.
 pub(super) struct Strip {
     pub slab: wgpu::Texture,
     pub origin: wgpu::Origin3d,
-    pub pages: u32,
+    pub size: wgpu::Extent3d,
+    /// What it takes of the belt.
+    pub bytes: usize,
     /// The bytes in a row of all the pages together.
     pub pitch: usize,
     pub parts: Vec<Rows>,
@@ -86,7 +86,7 @@ impl Belt {
     }
 
     fn record_in(&self, state: &mut State, strip: &Strip) -> Result<bool> {
-        let size = strip.pages as usize * PAGE_BYTES;
+        let size = strip.bytes;
         if state.open.as_ref().is_some_and(|chunk| chunk.used + size > CHUNK_BYTES) {
             state.close();
             if state.waiting_threads > 0 {
@@ -121,11 +121,7 @@ impl Belt {
                 },
             },
             wgpu::TexelCopyTextureInfo { origin: strip.origin, ..strip.slab.as_image_copy() },
-            wgpu::Extent3d {
-                width: strip.slab.width() / PAGES_ACROSS * strip.pages,
-                height: strip.slab.height() / super::PAGES_DOWN,
-                depth_or_array_layers: 1,
-            },
+            strip.size,
         );
         *used += size;
         Ok(true)

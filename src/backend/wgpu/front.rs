@@ -13,7 +13,7 @@ use super::tables::Tables;
 use super::{Wgpu, refuse_staging, reports, shader};
 use crate::backend::{Front, Placement, Update};
 use crate::texture::{
-    FrameIndex, Hints, Layout, Lookup, Raster, Region, Sample, TextureDesc, TextureId,
+    Derivatives, FrameIndex, Hints, Layout, Lookup, Raster, Region, Sample, TextureDesc, TextureId,
 };
 use crate::{Error, Result};
 
@@ -121,6 +121,10 @@ impl Front for WgpuFront {
 
     fn sample(&mut self, id: TextureId, lookups: &[Lookup]) -> Result<Vec<Sample>> {
         self.lookups(id)?.sample(lookups)
+    }
+
+    fn derivatives(&mut self, id: TextureId, lookups: &[Lookup]) -> Result<Vec<Derivatives>> {
+        self.lookups(id)?.derivatives(lookups)
     }
 
     fn read(&mut self, id: TextureId, level: u32, region: Region) -> Result<Vec<Sample>> {

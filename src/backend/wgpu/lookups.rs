@@ -9,13 +9,13 @@ use wgpu::BufferUsages as Usage;
 
 use super::device::{Gpu, Mapping};
 use super::{Wgpu, shader};
-use crate::backend::arguments::{RawLookup, RawRaster, RawSample};
+use crate::backend::arguments::{RawDerivatives, RawLookup, RawRaster, RawSample};
 use crate::error::require;
-use crate::texture::{Lookup, Raster, Region, Sample, TextureId};
+use crate::texture::{Derivatives, Lookup, Raster, Region, Sample, TextureId};
 use crate::{Error, Result};
 
 /// The most items in one dispatch. Their buffers are then within wgpu's default limits.
-const BATCH: usize = 1 << 21;
+const BATCH: usize = 1 << 20;
 const WORKGROUP: usize = 64;
 
 /// These take a driver a while to compile, so each is made on first use, and a backend's clones share it.
@@ -150,6 +150,10 @@ fn batches(len: usize) -> impl Iterator<Item = Range<usize>> {
     (0..len).step_by(BATCH).map(move |start| start..len.min(start + BATCH))
 }
 
+fn raw(lookups: &[Lookup]) -> Vec<u8> {
+    bytemuck::pod_collect_to_vec(&lookups.iter().map(RawLookup::new).collect::<Vec<_>>())
+}
+
 impl Lookups<'_> {
     fn program(&self) -> Result<&Program> {
         let make = || self.backend.gpu.checked(|| Program::new(self.backend));
@@ -204,18 +208,18 @@ impl Lookups<'_> {
         })
     }
 
-    fn gather(
+    fn gather<Raw: bytemuck::Pod, T: From<Raw>>(
         &self,
         entry_point: &'static str,
         len: usize,
         input: impl Fn(Range<usize>) -> Vec<u8>,
-    ) -> Result<Vec<Sample>> {
-        let (mut samples, size) = (Vec::with_capacity(len), size_of::<RawSample>());
+    ) -> Result<Vec<T>> {
+        let (mut samples, size) = (Vec::with_capacity(len), size_of::<Raw>());
         for items in batches(len) {
             self.dispatch(entry_point, &items, &input(items.clone()), items.len() * size)?.wait(
                 |bytes| {
                     samples.extend(
-                        bytes.chunks(size).map(bytemuck::pod_read_unaligned).map(RawSample::sample),
+                        bytes.chunks(size).map(bytemuck::pod_read_unaligned::<Raw>).map(T::from),
                     );
                 },
             )?;
@@ -224,15 +228,21 @@ impl Lookups<'_> {
     }
 
     pub fn sample(&self, lookups: &[Lookup]) -> Result<Vec<Sample>> {
-        self.gather("sample_lookups", lookups.len(), |items| {
-            bytemuck::cast_slice(&lookups[items].iter().map(RawLookup::new).collect::<Vec<_>>())
-                .to_vec()
+        // The other filters take a driver as long again to compile.
+        let entry_point =
+            if lookups.iter().all(Lookup::is_plain) { "sample_lookups" } else { "filter_lookups" };
+        self.gather::<RawSample, _>(entry_point, lookups.len(), |items| raw(&lookups[items]))
+    }
+
+    pub fn derivatives(&self, lookups: &[Lookup]) -> Result<Vec<Derivatives>> {
+        self.gather::<RawDerivatives, _>("derive_lookups", lookups.len(), |items| {
+            raw(&lookups[items])
         })
     }
 
     pub fn read(&self, level: u32, region: Region) -> Result<Vec<Sample>> {
         let words = [&[level][..], &region.start(), &region.extent().axes()].concat();
-        self.gather("read_region", region.extent().texels() as usize, |_| {
+        self.gather::<RawSample, _>("read_region", region.extent().texels() as usize, |_| {
             bytemuck::cast_slice(&words).to_vec()
         })
     }

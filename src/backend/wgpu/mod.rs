@@ -197,6 +197,8 @@ impl Connect for Wgpu {
             name: "wgpu",
             holds_blocks: device.features().contains(wgpu::Features::TEXTURE_COMPRESSION_BC),
             decodes: false,
+            has_lots: true,
+            hides_lots: false,
             needs_polling: true,
             charges_by_row: false,
             costs: Costs {

@@ -5,9 +5,17 @@ use super::{FIRST_SLAB_BINDING, PAGES_ACROSS, PAGES_DOWN, SLAB_BLOCKS, tables};
 use crate::backend::record;
 use crate::texture::BLOCK_PAGES;
 
-const SHARED: &str =
-    concat!(include_str!("shaders/tables.wgsl"), "\n", include_str!("shaders/texels.wgsl"));
-const SAMPLING: &str = include_str!("shaders/sampling.wgsl");
+const SHARED: &str = concat!(
+    include_str!("shaders/tables.wgsl"),
+    "\n",
+    include_str!("shaders/texels.wgsl"),
+    "\n",
+    include_str!("shaders/windows.wgsl"),
+    "\n",
+    include_str!("shaders/cones.wgsl"),
+);
+const SAMPLING: &str =
+    concat!(include_str!("shaders/sampling.wgsl"), "\n", include_str!("shaders/filters.wgsl"));
 
 pub(super) fn source(group: u32, slabs: u32) -> String {
     let own = [
@@ -52,10 +60,11 @@ fn slab_reader(slabs: u32, name: &str, place: &str, builtin: &str, arguments: &s
     };
     let cases: String = (0..slabs).map(case).collect();
     let [block_bits, layer_bits] = [BLOCK_PAGES, SLAB_BLOCKS].map(u32::ilog2);
+    let slab_at = block_bits + layer_bits;
     format!(
         "\nfn miptail_{name}(page: u32, at: {place}) -> vec4f {{\n    \
          let layer = extractBits(page, {block_bits}u, {layer_bits}u);\n    \
-         switch page >> ({block_bits}u + {layer_bits}u) {{\n{cases}    }}\n}}\n"
+         switch extractBits(page, {slab_at}u, MIPTAIL_LOT_AT - {slab_at}u) {{\n{cases}    }}\n}}\n"
     )
 }
 

@@ -8,9 +8,9 @@ use parking_lot::Mutex;
 use super::belt::{Belt, Rows, Strip};
 use super::device::Gpu;
 use super::{PAGES_ACROSS, PAGES_DOWN, SLAB_BLOCKS, formats, reports};
-use crate::backend::dense::{corner_in_page, one_page_tail};
+use crate::backend::dense::{corner_in_page, lot_in_page, one_page_tail};
 use crate::backend::{Array, CommitError, Fence, Payload, Polled, Store, downcast};
-use crate::texture::{Feedback, Hints, Layout, Page, Run, Slab, Tail};
+use crate::texture::{Feedback, Hints, Layout, PAGE_BYTES, Page, Run, Slab, Tail};
 use crate::{Error, Result};
 
 /// What the store has made for frames to bind.
@@ -77,7 +77,7 @@ impl WgpuStore {
         }
     }
 
-    /// Makes a strip of parts whose pages are neighbours in a row of one layer.
+    /// Makes a strip of parts whose pages are neighbours in a row of one layer, or that are all in one lot.
     fn strip(&self, parts: Vec<(Page, Rows)>, page_pitch: usize) -> Result<Strip> {
         let (first, last) = (parts[0].0, parts[parts.len() - 1].0);
         let (slab, layer) =
@@ -85,9 +85,11 @@ impl WgpuStore {
         let slab = self.slabs.lock().views[slab].as_ref().map(|view| view.texture().clone());
         let slab =
             slab.ok_or_else(|| Error::other("a page was filled before its slab was made"))?;
+        let page_size = [slab.width() / PAGES_ACROSS, slab.height() / PAGES_DOWN];
+        let [[x, y], [width, height]] = lot_in_page(first, page_size);
         let origin = wgpu::Origin3d {
-            x: first.index() % PAGES_ACROSS * (slab.width() / PAGES_ACROSS),
-            y: first.index() / PAGES_ACROSS * (slab.height() / PAGES_DOWN),
+            x: first.index() % PAGES_ACROSS * page_size[0] + x,
+            y: first.index() / PAGES_ACROSS * page_size[1] + y,
             z: layer,
         };
         let mut joined: Vec<Rows> = Vec::new();
@@ -100,7 +102,9 @@ impl WgpuStore {
             }
         }
         let pages = last.0 - first.0 + 1;
-        Ok(Strip { slab, origin, pages, pitch: pages as usize * page_pitch, parts: joined })
+        let size = wgpu::Extent3d { width: pages * width, height, depth_or_array_layers: 1 };
+        let bytes = (pages as usize * PAGE_BYTES) >> first.split_and_lot().0;
+        Ok(Strip { slab, origin, size, bytes, pitch: pages as usize * page_pitch, parts: joined })
     }
 
     fn record_waiting(&mut self) -> Result<()> {
@@ -147,9 +151,10 @@ impl Store for WgpuStore {
             for piece in pieces {
                 let whole = format.in_units(piece.region);
                 for (tile, part) in piece.parts(layout) {
+                    let page = Run::page_of(runs, tile);
                     parts.extend((0..part.depth).map(|slice| {
                         let units = format.in_units(part.with_depth(part.z + slice, 1));
-                        let [left, top] = corner_in_page(layout, piece.level, slice)
+                        let [left, top] = corner_in_page(layout, page, piece.level, slice)
                             .map(|at| (at / side) as usize);
                         let rows = Rows {
                             bytes: bytes.clone(),
@@ -158,14 +163,15 @@ impl Store for WgpuStore {
                             columns: left * size..(left + units.width as usize) * size,
                             rows: top..top + units.height as usize,
                         };
-                        (Run::page_of(runs, tile), rows)
+                        (page, rows)
                     }));
                 }
             }
         }
         parts.sort_by_key(|part| part.0);
-        let is_beside =
-            |a: Page, b: Page| b.0 - a.0 <= 1 && a.0 / PAGES_ACROSS == b.0 / PAGES_ACROSS;
+        let is_beside = |a: Page, b: Page| {
+            a == b || (b == b.whole() && b.0 - a.0 == 1 && a.0 / PAGES_ACROSS == b.0 / PAGES_ACROSS)
+        };
         let lengths: Vec<_> = parts.chunk_by(|a, b| is_beside(a.0, b.0)).map(<[_]>::len).collect();
         let mut parts = parts.into_iter();
         for len in lengths {

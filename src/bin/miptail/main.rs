@@ -4,6 +4,7 @@
 
 mod backend;
 mod bake;
+mod compression;
 mod extract;
 mod info;
 mod range;
@@ -25,7 +26,7 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 #[derive(Parser)]
 #[command(version)]
 enum Command {
-    /// Write any picture as a tiled pyramidal TIFF, which streams tile by tile
+    /// Write pictures with all their levels, so that they stream well: as tiled TIFF, .tx, DDS or KTX2
     Bake(bake::Arguments),
     /// Show a file's pictures, planes, levels and metadata, or the members of a UDIM set
     Info(info::Arguments),

@@ -2,9 +2,11 @@
 
 use std::fmt::Display;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock};
 
 use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
+use miptail::BakeOptions;
 
 use crate::Result;
 
@@ -12,7 +14,7 @@ use crate::Result;
 pub const INTERRUPTED_STATUS: u8 = 130;
 
 /// Set by Ctrl-C, or by a request to terminate.
-pub static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+pub static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
 #[derive(Args, Clone, Copy)]
 #[command(next_help_heading = "Working")]
@@ -42,10 +44,21 @@ impl Work {
     /// A bar that counts `units`. It shows only on a terminal, and is cleared when it is dropped.
     pub fn progress(&self, units: &str) -> Result<ProgressBar> {
         let style = ProgressStyle::with_template(&format!(
-            "{{wide_bar}} {{pos}}/{{len}} {units}, {{eta}} left"
+            "{{msg}}{{wide_bar}} {{pos}}/{{len}} {units}, {{eta}} left"
         ))?;
         Ok(if self.quiet { ProgressBar::hidden() } else { ProgressBar::no_length() }
             .with_style(style))
+    }
+
+    /// Gives a bake the command's threads, its interruption, and a progress bar with this label.
+    pub fn watch<'a>(&self, options: BakeOptions<'a>, label: &str) -> Result<BakeOptions<'a>> {
+        let bar = self.progress("tiles")?.with_message(crate::text::escaped(label));
+        Ok(options.threads(self.threads()).cancelled_by(&INTERRUPTED).progress(
+            move |done, total| {
+                bar.set_length(total);
+                bar.set_position(done);
+            },
+        ))
     }
 }
 

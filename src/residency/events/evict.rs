@@ -91,7 +91,7 @@ impl Residency {
             return false;
         }
         // Tails outlive their tiles, so a parade of textures would otherwise leave room for no tile.
-        let tails_crowd = self.entries.count(Tally::TailPages) > self.capacity() / 4;
+        let tails_crowd = self.tail_pages() > self.capacity() / 4;
         let Some(order) = tile.map(|aged| self.order_of(aged.tile)) else {
             let has_no_tiles = self.recency.oldest_tile(&EvictionOrder::ALL).is_none();
             return tails_crowd || self.is_offline || has_no_tiles || self.is_long_idle(tail);

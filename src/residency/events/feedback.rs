@@ -83,7 +83,7 @@ impl Residency {
         self.arrays.touch(slot, self.completed());
         let (mut hits, mut misses, mut tails) = (0, 0, Vec::new());
         for report in reports {
-            let (named, why) = (report.tile(), report.why());
+            let (named, why) = (self.hear(report.tile()), report.why());
             // Feedback comes from kernels, so it is checked.
             if !layout.contains(named) {
                 continue;

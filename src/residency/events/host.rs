@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rustc_hash::FxHashSet;
 
-use crate::residency::entries::{Entry, Obstacle, Role, State, Tally};
+use crate::residency::entries::{Entry, Obstacle, Role, State};
 use crate::residency::wants::Queue;
 use crate::residency::{Residency, TailCost, TicketId};
 use crate::texture::{FrameIndex, Slot, Tile};
@@ -179,16 +179,16 @@ impl Residency {
         let class = self.textures[wanted.slot].desc.class;
         let room =
             self.capacity().saturating_sub(self.pinned_footprint(self.pool.limit(), Some(class)));
-        let tail_pages = self.entries.count(Tally::TailPages);
+        let tail_pages = self.tail_pages();
         if self.pages_to_pin(wanted) + u64::from(tail_pages) <= room.into() {
             return room;
         }
         let own: FxHashSet<_> = wanted.tiles().filter(|tile| tile.is_tail()).collect();
         let in_use = self.recency.tails().filter(|tail| tail.frame >= self.unused_before());
         let others = in_use.filter(|tail| !own.contains(&tail.tile));
-        room.saturating_sub(
-            others.filter_map(|tail| self.entries.get(tail.tile)).map(|e| e.pages).sum(),
-        )
+        let pages = |entry: &Entry| if entry.is_sharing { 0 } else { entry.pages };
+        let others: u32 = others.filter_map(|tail| self.entries.get(tail.tile)).map(pages).sum();
+        room.saturating_sub(others + self.sharing.split_pages())
     }
 
     /// Says that there may be room now for what found none.

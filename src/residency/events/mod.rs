@@ -6,6 +6,7 @@ mod feedback;
 mod host;
 mod lapse;
 mod loads;
+mod names;
 mod pages;
 mod progress;
 mod resize;

@@ -8,8 +8,9 @@ use rustc_hash::FxHashMap;
 use super::Load;
 use crate::Error;
 use crate::residency::entries::{Entry, Event, State};
+use crate::residency::sharing::Purpose;
 use crate::residency::{Change, LoadId, Residency};
-use crate::texture::{PAGE_BYTES, Page, PageClass, Run, Slot, Tile};
+use crate::texture::{PAGE_BYTES, Page, PageClass, Run, Slot, Tile, Uniform};
 
 /// The pages that are mapped into arrays, beyond what a tile's state says.
 #[derive(Default)]
@@ -52,8 +53,13 @@ impl Residency {
     }
 
     /// Gives pages to the tiles of finished loads, and returns them in the order of tiles. None of the
-    /// loads may be suspended, and that many pages must be available.
-    pub fn place(&mut self, loads: impl IntoIterator<Item = LoadId>) -> Vec<Run> {
+    /// loads may be suspended, and that many pages must be available. `colors` has those of their tiles that may
+    /// share a page with others of their colour.
+    pub fn place(
+        &mut self,
+        loads: impl IntoIterator<Item = LoadId>,
+        colors: &FxHashMap<Tile, Uniform>,
+    ) -> Vec<Run> {
         let mut tiles = Vec::new();
         for started in loads.into_iter().filter_map(|load| self.loads.remove(load)) {
             debug_assert!(!started.is_suspended);
@@ -61,10 +67,55 @@ impl Residency {
         }
         tiles.sort_unstable();
         let mut runs = Vec::new();
-        for row in tiles.chunk_by(|left, right| left.precedes(*right)) {
-            self.place_row(row[0], row.len() as u32, &mut runs);
+        let has_color = |tile: &Tile| !colors.is_empty() && colors.contains_key(tile);
+        for row in tiles
+            .chunk_by(|left, right| left.precedes(*right) && !has_color(left) && !has_color(right))
+        {
+            let (first, desc) = (row[0], &self.textures[row[0].slot()].desc);
+            let purpose = match first.is_tail() {
+                true => (desc.tail_split > 0).then_some(Purpose::Lots(
+                    desc.class,
+                    desc.layout.desc.format,
+                    desc.tail_split,
+                )),
+                false => colors.get(&first).map(|&color| Purpose::Color(first.slot(), color)),
+            };
+            match purpose.filter(|_| !self.sharing.is_full()) {
+                Some(purpose) => runs.push(self.place_shared(first, purpose)),
+                None => self.place_row(first, row.len() as u32, &mut runs),
+            }
         }
         runs
+    }
+
+    fn note_place(&mut self, tile: Tile, page: Page, is_sharing: bool) {
+        self.entries.update(tile, |entry| {
+            entry.apply(Event::Place(page));
+            entry.is_sharing = is_sharing;
+        });
+    }
+
+    /// Places a tile or a tail in a page that others of its kind have, or else in one that they can join.
+    fn place_shared(&mut self, tile: Tile, purpose: Purpose) -> Run {
+        let (class, run) = (
+            self.textures[tile.slot()].desc.class,
+            Run { tile, part: 0, page: Page::default(), len: 1 },
+        );
+        let page = match self.sharing.with_room(purpose) {
+            Some(page) => {
+                self.pool.withdraw_promise(class, 1);
+                self.count(tile.slot(), |counts| counts.shared += 1);
+                self.note_room();
+                page
+            }
+            None => self
+                .pool
+                .take_to_share(class, run)
+                .expect("the caller saw that pages are available"),
+        };
+        let page = self.sharing.join(purpose, page, tile);
+        self.note_place(tile, page, true);
+        Run { page, ..run }
     }
 
     /// Places `count` neighbouring tiles, or one tail, in as few runs as it can.
@@ -81,13 +132,12 @@ impl Residency {
             runs.push(run);
         }
         if first.is_tail() {
-            self.entries.apply(first, Event::Place(runs[start].page));
+            self.note_place(first, runs[start].page, false);
             self.mapped.tails.insert(first, runs[start..].into());
             return;
         }
         for run in &runs[start..] {
-            (0..run.len)
-                .for_each(|i| self.entries.apply(run.tile.plus(i), Event::Place(run.page.plus(i))));
+            (0..run.len).for_each(|i| self.note_place(run.tile.plus(i), run.page.plus(i), false));
         }
     }
 
@@ -118,8 +168,7 @@ impl Residency {
             if pins == 0 {
                 self.recency.insert(group, tile, begun);
             }
-            self.changes
-                .push(Change::Publish(if hole.is_some() { tile.patched() } else { tile }, page));
+            self.publish(tile, page, hole.is_some());
             let is_reload = self.evicted.take(tile, tenancy).is_some();
             let latency = now.saturating_sub(Duration::from_micros(first_asked));
             self.count(tile.slot(), |counts| {
@@ -158,24 +207,23 @@ impl Residency {
     /// Takes a tile's pages, if it has any. They are unmapped once no frame can read them.
     pub(super) fn retire_pages(&mut self, tile: Tile) {
         let Some(entry) = self.entries.get(tile) else { return };
+        let is_sharing = entry.is_sharing;
         let page = match entry.state() {
             State::Resident(page) => {
                 let is_patched = entry.failure.is_some();
                 self.recency.remove(self.textures[tile.slot()].group(), tile);
-                self.changes.push(Change::Unpublish(if is_patched {
-                    tile.patched()
-                } else {
-                    tile
-                }));
+                self.unpublish(tile, page, is_patched);
                 page
             }
             State::Filling(_, page) => page,
             _ => return,
         };
-        let own = (!tile.is_tail()).then_some(Run { tile, part: 0, page, len: 1 });
+        let own = (is_sharing || !tile.is_tail()).then_some(Run { tile, part: 0, page, len: 1 });
         let of_tail = tile.is_tail().then(|| self.mapped.tails.remove(&tile)).flatten();
         for run in own.into_iter().chain(of_tail.into_iter().flatten()) {
-            self.pool.retire(run);
+            if !is_sharing || self.sharing.leave(tile, page) {
+                self.pool.retire(Run { page: run.page.whole(), ..run });
+            }
             self.mapped.retiring.entry(tile).or_default().runs += 1;
             self.changes.push(Change::Retire(run));
         }
@@ -183,7 +231,16 @@ impl Residency {
 
     /// Says that the pages of one or more [`Change::Retire`]s are unmapped.
     pub fn reclaim(&mut self, run: Run) {
-        self.changes.extend(self.pool.reclaim(run).map(Change::Release));
+        if self.sharing.is_empty() {
+            self.changes.extend(self.pool.reclaim(run).map(Change::Release));
+        } else {
+            for page in
+                (0..run.len).map(|i| run.page.plus(i)).filter(|&page| self.sharing.reclaim(page))
+            {
+                let one = Run { page: page.whole(), len: 1, ..run };
+                self.changes.extend(self.pool.reclaim(one).map(Change::Release));
+            }
+        }
         for tile in (0..if run.tile.is_tail() { 1 } else { run.len }).map(|i| run.tile.plus(i)) {
             let Occupied(mut retiring) = self.mapped.retiring.entry(tile) else {
                 continue;

@@ -36,8 +36,7 @@ impl Residency {
             return Vec::new();
         }
         live.sort_by_cached_key(|&(slab, taken)| {
-            let anchors =
-                self.pool.tenants(slab.index).filter(|&t| t.is_tail() || self.is_pinned(t));
+            let anchors = self.tenants(slab.index).filter(|&t| t.is_tail() || self.is_pinned(t));
             Reverse((anchors.count(), taken))
         });
         live.retain(|&(slab, _)| {
@@ -51,14 +50,37 @@ impl Residency {
         live.into_iter().map(|(slab, _)| slab).collect()
     }
 
+    /// The tiles that have pages in a slab. A tail can come more than once.
+    fn tenants(&self, slab: usize) -> impl Iterator<Item = Tile> {
+        self.pool
+            .tenants(slab)
+            .chain(self.sharing.tenants(move |page| self.pool.slab_of(page) == slab))
+    }
+
+    /// Sets how many tiles the table has cells for beyond one a page, and evicts any that share pages past that.
+    /// Pins stay, since there are never that many.
+    pub fn limit_sharing(&mut self, most_tiles: u32) {
+        self.sharing.set_most_tenants(most_tiles);
+        if self.sharing.excess() == 0 {
+            return;
+        }
+        let mut tiles: Vec<_> =
+            self.sharing.tenants(|_| true).filter(|&tile| !self.is_pinned(tile)).collect();
+        tiles.sort_unstable_by_key(|tile| (tile.is_tail(), *tile));
+        tiles.truncate(self.sharing.excess() as usize);
+        for tile in tiles {
+            self.count(tile.slot(), |counts| counts.evictions += 1);
+            self.restart(tile, false);
+        }
+    }
+
     fn is_pinned(&self, tile: Tile) -> bool {
         self.entries.get(tile).is_some_and(|entry| entry.pins > 0)
     }
 
     /// Drains slabs, and evicts their tiles. Returns the tails among those, which load again.
     fn empty_slabs(&mut self, slabs: &[Slab], must_all_return: bool) -> Vec<Tile> {
-        let mut tiles: Vec<_> =
-            slabs.iter().flat_map(|slab| self.pool.tenants(slab.index)).collect();
+        let mut tiles: Vec<_> = slabs.iter().flat_map(|slab| self.tenants(slab.index)).collect();
         tiles.sort_unstable();
         tiles.dedup();
         for slab in slabs {
@@ -75,8 +97,7 @@ impl Residency {
     /// Empties a slab that its class can spare, so that another class can have the memory. Returns
     /// whether there was one. A slab with a pin stays, unless a class would otherwise have none at all.
     pub(super) fn free_a_slab(&mut self) -> bool {
-        let has_no_pin =
-            |slab: &Slab| !self.pool.tenants(slab.index).any(|tile| self.is_pinned(tile));
+        let has_no_pin = |slab: &Slab| !self.tenants(slab.index).any(|tile| self.is_pinned(tile));
         let surplus = self.pool.surplus_slabs();
         let last_resort = || surplus.first().copied().filter(|_| self.pool.is_a_class_shut_out());
         let slab = surplus.iter().copied().find(has_no_pin).or_else(last_resort);

@@ -1,5 +1,5 @@
-//! Sources made of another: decoded from blocks, converted in colour, turned upright, cut to one layer, or
-//! only relabelled.
+//! Sources made of another: decoded from blocks, converted in colour, turned upright, cut into the faces of a
+//! cube or to one layer, or only relabelled.
 //!
 //! Each must implement every method of `TileSource`, or a default would hide the inner source's. A lint
 //! holds them to that.
@@ -51,13 +51,16 @@ macro_rules! pass_on {
 
 mod blocks;
 mod color;
+mod cube;
 mod layer;
+mod rearranged;
 mod upright;
 
 use std::sync::Arc;
 
 pub(crate) use blocks::decompressed;
 pub(super) use color::{linearised, remultiplied, through_profile};
+pub(super) use cube::Faces;
 pub(super) use layer::one_layer;
 pub(super) use upright::upright;
 

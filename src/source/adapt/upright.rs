@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use image::metadata::Orientation;
 
-use super::decompressed;
-use crate::source::{Metadata, PixelSize, Prefetched, SourceInfo, StoredLevel, TileSource, zeroed};
+use super::{decompressed, rearranged};
+use crate::source::{Metadata, PixelSize, Prefetched, SourceInfo, StoredLevel, TileSource};
 use crate::{Extent, Region, Result};
 
 struct Upright {
@@ -60,18 +60,6 @@ impl Upright {
         Region::from_spans(|i| (a[i].min(b[i]), a[i].max(b[i]) + 1))
     }
 
-    /// The reads of the inner source that cover a stored region.
-    fn stored_parts(&self, level: usize, region: Region) -> Vec<Region> {
-        let StoredLevel { extent, tile: Some(tile), .. } = self.stored.levels[level] else {
-            return vec![region];
-        };
-        region
-            .in_tiles(tile)
-            .positions()
-            .map(|index| Region::of_tile(index, tile, extent))
-            .collect()
-    }
-
     /// Fills an upright region with texels of `size` bytes, which `read` gives as they are stored.
     fn turn(
         &self,
@@ -81,16 +69,9 @@ impl Upright {
         out: &mut [u8],
         read: impl Fn(Region, &mut [u8]) -> Result<()>,
     ) -> Result<()> {
-        let needed = self.stored_region(level, region);
-        for part in self.stored_parts(level, needed) {
-            let mut texels = zeroed(part.extent().texels() * size as u64)?;
-            read(part, &mut texels)?;
-            for at in part.intersect(needed).positions() {
-                out[region.index_of(self.swap(self.flip(level, at))) * size..][..size]
-                    .copy_from_slice(&texels[part.index_of(at) * size..][..size]);
-            }
-        }
-        Ok(())
+        let stored = (self.stored.levels[level], self.stored_region(level, region));
+        let place = |at| region.index_of(self.swap(self.flip(level, at)));
+        rearranged::scatter(stored, size, read, place, out)
     }
 }
 
@@ -134,12 +115,8 @@ impl TileSource for Upright {
         let index = level as usize;
         let extent = self.info.levels.get(index)?.extent;
         let sound = tiles.iter().filter(|tile| tile.is_within(extent));
-        let mut parts: Vec<_> = sound
-            .flat_map(|&tile| self.stored_parts(index, self.stored_region(index, tile)))
-            .collect();
-        parts.sort_unstable_by_key(|part| [part.z, part.y, part.x]);
-        parts.dedup();
-        self.inner.prefetch(level, &parts)
+        let stored = sound.map(|&tile| self.stored_region(index, tile));
+        self.inner.prefetch(level, &rearranged::all_parts(self.stored.levels[index], stored))
     }
 
     pass_on!(inner: bands, no_coding);

@@ -8,7 +8,8 @@ use dds::{DataLayout, Format::*};
 use super::Opened;
 use super::surfaces::{self, Level, Texels};
 use crate::Result;
-use crate::source::{Input, Metadata};
+use crate::source::metadata::{Origin, find_stamp};
+use crate::source::{Environment, Input, Metadata};
 use crate::texture::{Alpha, Channels, ColorSpace, Encoding, Extent, Format};
 
 /// Where the flags of the pixel format are in the file, and the one that is `DDPF_NORMAL`.
@@ -83,6 +84,8 @@ pub(super) fn open(input: &Arc<Input>) -> Result<Opened> {
             color_space: stated,
             stored_type: format!("{stored:?}"),
             compression: "none".into(),
+            environment: (header.is_cube_map() && desc.is_cube()).then_some(Environment::Cube),
+            origin: Origin { stamp: find_stamp(&start), ..Origin::default() },
             ..Metadata::of("DDS")
         },
     )

@@ -9,7 +9,8 @@ use super::Opened;
 use super::surfaces::{self, Inflate, Level, Texels};
 use crate::Result;
 use crate::codec::streams;
-use crate::source::{Input, Metadata, OpenOptions};
+use crate::source::metadata::find_stamp;
+use crate::source::{Environment, Input, Metadata, OpenOptions};
 use crate::texture::{Alpha, Block, Channels, ColorSpace, Extent, Format};
 
 const WAY_OUT: &str = "transcode it to BC or to four channels, as `ktx transcode` does";
@@ -131,6 +132,8 @@ pub(super) fn open(input: &Arc<Input>, options: &OpenOptions) -> Result<Opened> 
         None => return Err(super::needs_feature(input, "Basis Universal", "basis")),
     };
     opened.metadata.color_space = Some(space);
+    opened.metadata.environment = (header.face_count == 6).then_some(Environment::Cube);
+    opened.metadata.origin.stamp = value("miptail").and_then(find_stamp);
     opened.orientation = match value("KTXorientation").and_then(|axes| axes.first_chunk()) {
         Some(b"ru") => Orientation::FlipVertical,
         Some(b"ld") => Orientation::FlipHorizontal,

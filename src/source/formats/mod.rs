@@ -26,11 +26,13 @@ use std::sync::Arc;
 
 use image::metadata::Orientation;
 
-use super::adapt::{decompressed, linearised, one_layer, remultiplied, through_profile, upright};
+use super::adapt::{
+    Faces, decompressed, linearised, one_layer, remultiplied, through_profile, upright,
+};
 use super::contents::{Selection, choose_picture};
 use super::{
-    Axis, AxisKind, Bands, Input, Metadata, OpenOptions, Place, Prefetched, SourceInfo, TileSource,
-    no_bands,
+    Axis, AxisKind, Bands, Environment, Input, Metadata, OpenOptions, Place, Prefetched,
+    SourceInfo, TileSource, no_bands,
 };
 use crate::codec::icc;
 use crate::texture::{Channels, ColorSpace, Hints, Region, Shape};
@@ -229,10 +231,13 @@ fn finish(
     } else if opened.metadata.pictures.is_empty() {
         choose_picture(&[], 0, options, input)?;
     }
-    let layer = if opened.metadata.axes.is_empty() {
-        choose_layer(input, &mut opened, options)?
-    } else {
-        None
+    let faces = Faces::of(&opened.info, &opened.metadata).filter(|_| !options.is_as_stored);
+    let layer = match (faces, opened.metadata.axes.is_empty()) {
+        (Some(_), _) => {
+            choose_plane(input, Axis::new(AxisKind::Page, 6), &mut opened.metadata, options)?
+        }
+        (None, true) => choose_layer(input, &mut opened, options)?,
+        (None, false) => None,
     };
     let Opened { info, metadata, .. } = &mut opened;
     metadata.name = input.path().display().to_string();
@@ -256,6 +261,12 @@ fn finish(
     } else if metadata.origin.is_labels {
         *info = info.clone().labels();
     }
+    if metadata.environment.is_some() && metadata.container == "OpenEXR" {
+        metadata.origin.edge_levels = info.levels.len().min(31) as u32;
+    }
+    if layer.is_some() && metadata.environment == Some(Environment::Cube) {
+        (metadata.environment, metadata.origin.edge_levels) = (None, 0);
+    }
     info.validate().map_err(|error| input.error(error))?;
     for level in info.stored_levels() {
         let tile = level.tile.map(|tile| Region::of_tile([0; 3], tile, level.extent).extent());
@@ -267,6 +278,9 @@ fn finish(
 
     let orientation = opened.orientation;
     let mut source: Arc<dyn TileSource> = Arc::new(FileSource(input.clone(), opened));
+    if let Some(faces) = faces {
+        source = faces.into_layers(source);
+    }
     if let Some(layer) = layer {
         source = one_layer(source, layer);
     }
@@ -284,14 +298,24 @@ fn finish(
 fn choose_layer(input: &Input, opened: &mut Opened, options: &OpenOptions) -> Result<Option<u32>> {
     let desc = opened.info.desc;
     let kind = if desc.shape == Shape::Volume { AxisKind::Depth } else { AxisKind::Page };
-    let selection = Selection::new(vec![Axis::new(kind, desc.extent.depth)], options, input)?;
-    let layer = selection.axes.first().and_then(|axis| axis.chosen);
+    let layer =
+        choose_plane(input, Axis::new(kind, desc.extent.depth), &mut opened.metadata, options)?;
     if options.is_volume && layer.is_none() {
         let volume = desc.volume(desc.extent.depth);
         opened.info = SourceInfo::with_levels(volume, opened.info.levels.clone());
     }
-    opened.metadata.axes = selection.axes;
     Ok(layer)
+}
+
+/// Makes this the picture's only axis, and returns the plane that the caller has chosen on it.
+fn choose_plane(
+    input: &Input,
+    axis: Axis,
+    metadata: &mut Metadata,
+    options: &OpenOptions,
+) -> Result<Option<u32>> {
+    metadata.axes = Selection::new(vec![axis], options, input)?.axes;
+    Ok(metadata.axes.first().and_then(|axis| axis.chosen))
 }
 
 /// Brings colour to what a sampler can filter. Fails with the end of a sentence about the ICC profile.

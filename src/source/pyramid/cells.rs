@@ -6,7 +6,7 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 use super::cache::Texels;
-use super::{Plane, Purpose, Pyramid, Reading, Storage};
+use super::{Plane, Purpose, Pyramid, Reading, Storage, Watch};
 use crate::Result;
 use crate::source::Prefetched;
 use crate::texture::{Extent, Region};
@@ -121,9 +121,10 @@ impl Pyramid {
         plane: Plane,
         (cell, needed): (Region, Region),
         keeps: bool,
+        watch: &Arc<Watch>,
         visit: impl FnOnce(Region, &[u8]),
     ) -> Result<()> {
-        let (watch, spare, key) = (&Arc::default(), &mut Vec::new(), self.key(plane, cell));
+        let (spare, key) = (&mut Vec::new(), self.key(plane, cell));
         let reading = &mut Reading::new(watch, spare);
         let is_tile = self.small_tile(plane).is_some();
         let must_cache = is_tile

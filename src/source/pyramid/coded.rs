@@ -5,7 +5,7 @@ use super::{Pyramid, Watch};
 use crate::codec::batch::{Batch, Coded, Packer, Target, may_fit};
 use crate::codec::jpeg::Headers;
 use crate::source::{SourceInfo, StoredLevel, TileSource};
-use crate::texture::{Policy, Region, Shape};
+use crate::texture::{Policy, Region, Shape, Uniform};
 use crate::{Result, TileCoding};
 
 /// A stored tile that two loads share is decoded for each. So a load may decode this many times its own
@@ -18,6 +18,21 @@ const USUAL_TILE_TEXELS: u64 = 256 * 256;
 pub(crate) struct Packing {
     stuffed: Vec<u8>,
     headers: Headers,
+    /// The stored tiles of the last batch, with their places in `stuffed` or in the batch.
+    coded: Vec<Coded>,
+    /// Those of them that are of one colour.
+    colors: Vec<(Region, Uniform)>,
+}
+
+impl Packing {
+    /// The colour of a region of the batch that [`Pyramid::pack`] made last, if it is known to have only one.
+    pub fn color_of(&self, region: Region) -> Option<Uniform> {
+        let overlap = |tile: &Region| tile.intersect(region).extent().texels();
+        let &(_, color) = self.colors.iter().find(|(tile, _)| overlap(tile) > 0)?;
+        let alike = self.colors.iter().filter(|own| own.1 == color);
+        (alike.map(|(tile, _)| overlap(tile)).sum::<u64>() == region.extent().texels())
+            .then_some(color)
+    }
 }
 
 pub(super) fn codings(
@@ -64,6 +79,15 @@ impl Pyramid {
         };
         let batch = self.pack_tiles(plane, tiles, targets, most_scratch, packing, out);
         watch.note_progress();
+        let Packing { stuffed, coded, colors, .. } = packing;
+        colors.clear();
+        if let Ok(Some(batch)) = &batch {
+            let stored = if batch.is_jpeg { &stuffed[..] } else { &*out };
+            let color = |(tile, range): &Coded| {
+                Some((*tile, self.color_of_stored(plane, *tile, stored.get(range.clone())?)?))
+            };
+            colors.extend(coded.iter().filter_map(color));
+        }
         batch
     }
 
@@ -105,11 +129,11 @@ impl Pyramid {
             return Ok(None);
         };
 
-        let coded: Vec<Coded> = tiles.into_iter().zip(ranges).collect();
+        packing.coded = tiles.into_iter().zip(ranges).collect();
         let mut packer = Packer::new(coding, self.desc().format, tile, out);
         let added = match coding.is_jpeg() {
-            true => packer.add_jpeg(&coded, &packing.stuffed, &mut packing.headers),
-            false => packer.add_in_place(&coded),
+            true => packer.add_jpeg(&packing.coded, &packing.stuffed, &mut packing.headers),
+            false => packer.add_in_place(&packing.coded),
         };
         Ok(added
             .and_then(|()| packer.finish(targets))

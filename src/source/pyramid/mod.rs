@@ -4,6 +4,7 @@
 //! the nearest one, tile by tile, through the cache. Any read works by itself, however long it takes.
 //! To keep reads short, the engine first runs a [`Pass`] that makes what they need.
 
+mod blanks;
 mod cache;
 mod cells;
 mod coded;
@@ -53,12 +54,11 @@ enum Purpose {
 pub(crate) struct Pyramid {
     pub id: SourceId,
     pub policy: Policy,
-    /// Asked before each tile is decoded or made. It can cancel the read.
-    pub is_interrupted: Option<fn() -> bool>,
     source: Guarded,
     planes: Planes,
     /// For each stored level, how a GPU can decode it, if one can.
     codings: Vec<Option<TileCoding>>,
+    blanks: blanks::Blanks,
     cache: Arc<TileCache>,
     invalidations: AtomicU64,
 }
@@ -84,10 +84,10 @@ impl Pyramid {
         Ok(Self {
             id,
             policy,
-            is_interrupted: None,
             source,
             planes,
             codings,
+            blanks: Default::default(),
             cache,
             invalidations: 0.into(),
         })
@@ -183,6 +183,7 @@ impl Pyramid {
     pub fn invalidate(&self, region: Region) {
         // In this order, a tile that is being made either ignores its stale inputs or is not kept.
         self.invalidations.fetch_add(1, SeqCst);
+        self.blanks.forget();
         self.cache.forget(self.id, |key| {
             let reach = self.desc().reach(region, self.planes.extent(key.plane));
             !reach.intersect(key.region).is_empty()
@@ -352,9 +353,6 @@ impl Pyramid {
         out: &mut [u8],
         reading: &mut Reading,
     ) -> Result<()> {
-        if self.is_interrupted.is_some_and(|is_interrupted| is_interrupted()) {
-            reading.watch.cancel();
-        }
         reading.watch.check()?;
         let Some((basis, needed)) = self.planes.basis(plane, region) else {
             return self.call_source(self.planes.origin(plane), region, out, reading);

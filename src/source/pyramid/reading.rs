@@ -13,12 +13,18 @@ use crate::{Error, Result};
 #[derive(Default)]
 pub(crate) struct Watch {
     is_cancelled: AtomicBool,
+    /// The caller's own way to cancel.
+    interruption: Option<Arc<AtomicBool>>,
     is_abandoned: AtomicBool,
     has_progressed: AtomicBool,
     micros_queued: AtomicU64,
 }
 
 impl Watch {
+    pub fn interrupted_by(interruption: Option<Arc<AtomicBool>>) -> Self {
+        Self { interruption, ..Self::default() }
+    }
+
     /// Has the read stop before its next call of the source.
     pub fn cancel(&self) {
         self.is_cancelled.store(true, Relaxed);
@@ -32,6 +38,7 @@ impl Watch {
 
     pub fn is_cancelled(&self) -> bool {
         self.is_cancelled.load(Relaxed)
+            || self.interruption.as_ref().is_some_and(|flag| flag.load(Relaxed))
     }
 
     /// Whether a call of the source has returned since this was last asked.
@@ -56,7 +63,7 @@ impl Watch {
         self.micros_queued.fetch_add(time.as_micros() as u64, Relaxed);
     }
 
-    pub(super) fn check(&self) -> Result<()> {
+    pub fn check(&self) -> Result<()> {
         if self.is_cancelled() { Err(Error::other("the read was cancelled")) } else { Ok(()) }
     }
 }

@@ -9,7 +9,9 @@ struct Lookup {
     int origin[2];
     float level;
     unsigned int layer;
-    unsigned short has_gradients, has_origin;
+    unsigned short has_gradients, has_origin, is_stochastic, is_direction;
+    Interpolation interpolation;
+    float random[4];
 };
 
 struct Sample {
@@ -23,32 +25,58 @@ static __device__ unsigned int shape_of(const Textures& textures, TextureId id) 
     return record.shape() == detail::UDIM_SET ? detail::FLAT : record.shape();
 }
 
+static __device__ TextureLookup as_kernels_have_it(const Lookup& l, unsigned int shape) {
+    return {l.position,
+            l.ddx,
+            l.ddy,
+            l.level,
+            {l.origin[0], l.origin[1]},
+            l.layer,
+            l.has_gradients != 0,
+            l.has_origin != 0,
+            shape == detail::LAYERED,
+            l.is_direction != 0};
+}
+
 static __device__ __noinline__ Sample look_up(const Textures textures, TextureId id,
                                               const Lookup l) {
-    const float2 uv = {l.position.x, l.position.y}, ddx = {l.ddx.x, l.ddx.y},
-                 ddy = {l.ddy.x, l.ddy.y};
-    const int2 origin = {l.origin[0], l.origin[1]};
     const unsigned int shape = shape_of(textures, id);
+    const bool is_plain =
+        l.interpolation == Interpolation::Plain && !l.is_stochastic && !l.is_direction;
+    TextureLookup lookup = as_kernels_have_it(l, shape);
     bool exact = false;
     float4 c = {};
-    if (shape == detail::FLAT && l.has_origin) {
-        c = l.has_gradients ? sample_grad_at(textures, id, origin, uv, ddx, ddy, &exact)
-                            : sample_level_at(textures, id, origin, uv, l.level, &exact);
-    } else if (shape == detail::FLAT) {
-        c = l.has_gradients ? sample_grad(textures, id, uv, ddx, ddy, &exact)
-                            : sample_level(textures, id, uv, l.level, &exact);
-    } else if (shape == detail::LAYERED && l.has_origin) {
-        c = l.has_gradients
-                ? sample_layer_grad_at(textures, id, origin, uv, l.layer, ddx, ddy, &exact)
-                : sample_layer_level_at(textures, id, origin, uv, l.layer, l.level, &exact);
-    } else if (shape == detail::LAYERED) {
-        c = l.has_gradients ? sample_layer_grad(textures, id, uv, l.layer, ddx, ddy, &exact)
-                            : sample_layer_level(textures, id, uv, l.layer, l.level, &exact);
-    } else if (!l.has_origin) {
+    if (shape == detail::VOLUME) {
+        if (!is_plain || l.has_origin) return {};
         c = l.has_gradients ? sample_volume_grad(textures, id, l.position, l.ddx, l.ddy, &exact)
                             : sample_volume_level(textures, id, l.position, l.level, &exact);
+    } else if (l.is_stochastic && !l.is_direction) {
+        // The compiler then leaves a second copy of the filter by direction out.
+        lookup.is_direction = false;
+        const float4 random = {l.random[0], l.random[1], l.random[2], l.random[3]};
+        c = sample_stochastic(textures, id, lookup, l.interpolation, random, &exact);
+    } else {
+        c = sample_filtered(textures, id, lookup, l.interpolation, &exact);
     }
     return {{c.x, c.y, c.z, c.w}, exact};
+}
+
+struct Derivatives {
+    float channels[3][4];
+    unsigned int exact;
+};
+
+extern "C" __global__ void derive_lookups(Textures textures, TextureId id, const Lookup* lookups,
+                                          Derivatives* results, unsigned int count) {
+    const unsigned int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i >= count) return;
+    bool exact;
+    float4 du, dv;
+    const TextureLookup lookup = as_kernels_have_it(lookups[i], shape_of(textures, id));
+    const float4 c =
+        sample_derivatives(textures, id, lookup, lookups[i].interpolation, &du, &dv, &exact);
+    results[i] = {{{c.x, c.y, c.z, c.w}, {du.x, du.y, du.z, du.w}, {dv.x, dv.y, dv.z, dv.w}},
+                  exact};
 }
 
 extern "C" __global__ void sample_lookups(Textures textures, TextureId id, const Lookup* lookups,

@@ -9,6 +9,10 @@ struct Lookup {
     layer: u32,
     // Whether it has gradients, and in the upper half whether it has an origin.
     flags: u32,
+    // Whether it is stochastic, and in the upper half whether it is by direction.
+    kind: u32,
+    interpolation: u32,
+    random: array<f32, 4>,
 }
 
 struct Raster {
@@ -45,6 +49,11 @@ struct Sample {
     exact: u32,
 }
 
+struct Derivatives {
+    channels: array<array<f32, 4>, 3>,
+    exact: u32,
+}
+
 struct Picture {
     has_missed: atomic<u32>,
     pixels: array<u32>,
@@ -56,6 +65,7 @@ struct Picture {
 @group(1) @binding(1) var<storage, read> box: Box;
 @group(1) @binding(1) var<storage, read> raster: Raster;
 @group(1) @binding(2) var<storage, read_write> samples: array<Sample>;
+@group(1) @binding(2) var<storage, read_write> derivatives: array<Derivatives>;
 @group(1) @binding(2) var<storage, read_write> picture: Picture;
 
 fn vector(v: array<f32, 3>) -> vec3f {
@@ -67,13 +77,46 @@ fn shape() -> u32 {
     return select(own, MIPTAIL_FLAT, own == MIPTAIL_UDIM_SET);
 }
 
-fn look_up(l: Lookup) -> MiptailSample {
+fn as_shaders_have_it(l: Lookup) -> MiptailLookup {
     let place = MiptailPlace(l.flags > 0xffffu, vec2i(l.origin[0], l.origin[1]), vector(l.position));
-    return miptail_sample_shape(job.id, shape(), place, l.layer, (l.flags & 1u) == 0u, l.level, vector(l.ddx), vector(l.ddy));
+    return MiptailLookup(place, (l.flags & 1u) == 0u, l.level, vector(l.ddx), vector(l.ddy), shape() == MIPTAIL_LAYERED, l.layer, l.kind > 0xffffu);
+}
+
+fn look_up(raw: Lookup) -> MiptailSample {
+    let l = as_shaders_have_it(raw);
+    return miptail_sample_shape(job.id, shape(), l.place, l.layer, l.by_level, l.level, l.ddx, l.ddy);
+}
+
+fn channels(c: vec4f) -> array<f32, 4> {
+    return array(c.x, c.y, c.z, c.w);
 }
 
 fn keep(i: u32, s: MiptailSample) {
-    samples[i] = Sample(array(s.color.x, s.color.y, s.color.z, s.color.w), u32(s.exact));
+    samples[i] = Sample(channels(s.color), u32(s.exact));
+}
+
+@compute @workgroup_size(64)
+fn filter_lookups(@builtin(global_invocation_id) thread: vec3u) {
+    if thread.x >= job.count {
+        return;
+    }
+    let l = lookups[thread.x];
+    if l.kind == 0u && l.interpolation == MIPTAIL_PLAIN {
+        keep(thread.x, look_up(l));
+        return;
+    }
+    let is_stochastic = (l.kind & 1u) == 1u;
+    let random = vec4f(l.random[0], l.random[1], l.random[2], l.random[3]);
+    let result = miptail_filter_lookup(job.id, as_shaders_have_it(l), l.interpolation, is_stochastic, is_stochastic, random);
+    keep(thread.x, MiptailSample(result.color, result.exact));
+}
+
+@compute @workgroup_size(64)
+fn derive_lookups(@builtin(global_invocation_id) thread: vec3u) {
+    if thread.x < job.count {
+        let d = miptail_sample_derivatives(job.id, as_shaders_have_it(lookups[thread.x]), lookups[thread.x].interpolation);
+        derivatives[thread.x] = Derivatives(array(channels(d.color), channels(d.du), channels(d.dv)), u32(d.exact));
+    }
 }
 
 @compute @workgroup_size(64)

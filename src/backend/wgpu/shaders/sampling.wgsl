@@ -3,7 +3,7 @@
 // Every sample has a colour: from the level asked for if that is resident (`exact`), else from the
 // finest level that is, else the sampler's fallback colour. What was missing is requested.
 //
-// The library repeats each function of this file with `miptail_quiet_` for `miptail_`. Those write
+// The library repeats each function from here on with `miptail_quiet_` for `miptail_`. Those write
 // nothing, so they request no tile and keep none.
 
 // Nearly all samples of one tap: inside their levels, short of the tail, and with no miss to report. If the
@@ -133,7 +133,7 @@ fn miptail_filter_levels(r: MiptailRecord, is_volume: bool, p: MiptailPlace, lay
             return MiptailSample(miptail_expand(r, interior.color), true);
         }
     }
-    let spacing = select(footprint.spacing / r.size, footprint.spacing, p.is_anchored);
+    let spacing = select(footprint.spacing.xy / r.size, footprint.spacing.xy, p.is_anchored);
 
     var taps = footprint.taps;
     var is_exact = true;
@@ -172,35 +172,12 @@ fn miptail_filter_levels(r: MiptailRecord, is_volume: bool, p: MiptailPlace, lay
 
 // Samples a texture that should be of this shape, at `level` or else by the gradients.
 fn miptail_sample_shape(id: u32, shape: u32, place: MiptailPlace, layer: u32, by_level: bool, level: f32, ddx: vec3f, ddy: vec3f) -> MiptailSample {
-    var r = miptail_record(id);
-    var p = place;
-    var down = 1.0;
-    if r.is_found && miptail_shape(r) == MIPTAIL_UDIM_SET && shape == MIPTAIL_FLAT && !p.is_anchored {
-        // A set's cells hold its members' ids. Its v runs up, and a texture's down.
-        let u = p.at.x;
-        let v = p.at.y;
-        var member = MIPTAIL_NO_PAGE;
-        if miptail_is_finite(u + v) && u >= 0.0 && v >= 0.0 && u + v < 262144.0 {
-            member = miptail_find(miptail_key(r.slot, 0u, u32(u), u32(v))).page;
-        }
-        if member == MIPTAIL_NO_PAGE {
-            return MiptailSample(miptail_fallback(r), true);
-        }
-        r = miptail_record(member);
-        p.at = vec3f(fract(u), 1.0 - fract(v), 0.0);
-        down = -1.0;
+    let e = miptail_enter(id, shape, place);
+    if !e.r.is_found {
+        return e.instead;
     }
-    if !r.is_found || miptail_shape(r) != shape || (shape == MIPTAIL_VOLUME && p.is_anchored) {
-        return MiptailSample();
-    }
-    var footprint = MiptailFootprint(max(miptail_nan_to_zero(level), 0.0), 1u, vec2f());
-    if !by_level {
-        let depth = select(0.0, f32(r.extent.z), shape == MIPTAIL_VOLUME);
-        let scale = select(vec3f(r.size.x, r.size.y * down, depth), vec3f(1.0, 1.0, 0.0), p.is_anchored);
-        footprint = miptail_footprint(r, ddx * scale, ddy * scale);
-    }
-    let own_layer = select(0u, min(layer, r.extent.z - 1u), shape == MIPTAIL_LAYERED);
-    return miptail_filter_levels(r, shape == MIPTAIL_VOLUME, p, own_layer, footprint);
+    let own_layer = select(0u, min(layer, e.r.extent.z - 1u), shape == MIPTAIL_LAYERED);
+    return miptail_filter_levels(e.r, shape == MIPTAIL_VOLUME, e.p, own_layer, miptail_footprint_in(e, by_level, level, ddx, ddy));
 }
 
 fn miptail_fetch_shape(id: u32, shape: u32, texel: vec3i, level: u32) -> MiptailSample {
@@ -220,7 +197,7 @@ fn miptail_fetch_shape(id: u32, shape: u32, texel: vec3i, level: u32) -> Miptail
         let drift = center.xy * (r.size - vec2f(size.xy << vec2u(own)));
         p = miptail_anchored_at(at.xy << vec2u(own), 0.5 * f32(1u << own) + drift);
     }
-    return miptail_filter_levels(r, is_volume, p, select(u32(at.z), 0u, is_volume), MiptailFootprint(f32(own), 1u, vec2f()));
+    return miptail_filter_levels(r, is_volume, p, select(u32(at.z), 0u, is_volume), MiptailFootprint(f32(own), 1u, vec3f()));
 }
 
 // ---- For callers ----
@@ -229,8 +206,8 @@ fn miptail_fetch_shape(id: u32, shape: u32, texel: vec3i, level: u32) -> Miptail
 // NaN or infinite gradient asks for the coarsest level. A removed texture, or one of another shape than
 // the function's, gives transparent black, not exact.
 
-// The next three also take a UDIM set, whose `v` runs upward. Where it has no member, they give its
-// fallback colour, as exact.
+// The next three also take a UDIM set, whose `v` runs upward unless its sampler says otherwise. Where it has
+// no member, they give its fallback colour, as exact.
 
 // Samples by the change of `uv` across the screen. Like `textureSample`, it is for fragment shaders, in
 // uniform control flow.

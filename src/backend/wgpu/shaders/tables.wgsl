@@ -86,6 +86,10 @@ fn miptail_last_level(r: MiptailRecord) -> u32 {
     return extractBits(r.rows, MIPTAIL_LAST_LEVEL_AT, MIPTAIL_LAST_LEVEL_BITS);
 }
 
+fn miptail_flips_v(r: MiptailRecord) -> bool {
+    return extractBits(r.rows, MIPTAIL_FLIPS_V_AT, MIPTAIL_FLIPS_V_BITS) != 0u;
+}
+
 fn miptail_row_stride(r: MiptailRecord) -> u32 {
     return extractBits(r.rows, MIPTAIL_ROW_STRIDE_AT, MIPTAIL_ROW_STRIDE_BITS);
 }

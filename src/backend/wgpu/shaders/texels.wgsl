@@ -100,24 +100,33 @@ struct MiptailTexels {
     fraction: vec3f,
 }
 
+// A place on one level, as `at` texels past the corner of the texel `base`.
+struct MiptailOnLevel {
+    base: vec3i,
+    at: vec3f,
+}
+
+// The place has been folded. The result is `bias` texels before it.
+fn miptail_on_level(r: MiptailRecord, p: MiptailPlace, level: u32, size: vec3u, bias: f32) -> MiptailOnLevel {
+    if !p.is_anchored {
+        return MiptailOnLevel(vec3i(), p.at * vec3f(size) - bias);
+    }
+    // A level is not exactly a power of two smaller. The difference is under a texel, so floats hold it.
+    let scale = miptail_power_of_half(level);
+    let drift = (vec2f(p.origin) + p.at.xy) / r.size * (vec2f(size.xy) - r.size * scale);
+    let within = (vec2f(p.origin & vec2i((1 << level) - 1)) + p.at.xy) * scale;
+    return MiptailOnLevel(vec3i(p.origin >> vec2u(level), 0), vec3f(within + (drift - bias), 0.0));
+}
+
 // The place has been folded. The layer counts unless the texture is a volume.
 fn miptail_texels(r: MiptailRecord, is_volume: bool, p: MiptailPlace, layer: u32, level: u32) -> MiptailTexels {
     let size = max(r.extent >> vec3u(level), vec3u(1u));
     let is_point = miptail_filter(r) == MIPTAIL_POINT;
-    let bias = select(0.5, 0.0, is_point);
-    var at = p.at * vec3f(size) - bias;
-    var base = vec3i();
-    if p.is_anchored {
-        // A level is not exactly a power of two smaller. The difference is under a texel, so floats hold it.
-        let scale = miptail_power_of_half(level);
-        let drift = (vec2f(p.origin) + p.at.xy) / r.size * (vec2f(size.xy) - r.size * scale);
-        let within = (vec2f(p.origin & vec2i((1 << level) - 1)) + p.at.xy) * scale;
-        at = vec3f(within + (drift - bias), 0.0);
-        base = vec3i(p.origin >> vec2u(level), 0);
-    }
+    let on_level = miptail_on_level(r, p, level, size, select(0.5, 0.0, is_point));
+    let at = on_level.at;
     // The weights come in steps of 1/256, as the hardware's do.
     let fraction = floor((at - floor(at)) * 256.0 + 0.5) * select(1.0 / 256.0, 0.0, is_point);
-    let first = base + vec3i(floor(at));
+    let first = on_level.base + vec3i(floor(at));
     if is_volume {
         return MiptailTexels(size, first, fraction);
     }
@@ -193,8 +202,13 @@ fn miptail_in_layer(r: MiptailRecord, is_volume: bool, level: u32, texel: vec3u,
         let across = page_shift.x - shift.x;
         corner = vec2u(extractBits(within.z, 0u, across), within.z >> across) << shift.xy;
         corner.x += tile.x - (tile.x >> nth);
-    } else if nth > 0u {
-        corner = select(vec2u(((nth - 2u) * tile.x) >> 3u, tile.y >> 1u), vec2u(tile.x >> 1u, 0u), nth == 1u);
+    } else if level >= miptail_tail_level(r) {
+        // The tail of a tiny texture has only a lot of its page.
+        let lot = max(page >> MIPTAIL_LOT_AT, 1u);
+        let split = firstLeadingBit(lot) >> 1u;
+        let room = tile.xy >> vec2u(split);
+        corner = select(vec2u(((nth - 2u) * room.x) >> 3u, room.y >> 1u), vec2u((nth * room.x) >> 1u, 0u), nth < 2u);
+        corner += (vec2u(lot, lot >> split) & vec2u((1u << split) - 1u)) * room;
     }
     return (miptail_in_block(page) << page_shift) + corner + within.xy;
 }
@@ -232,7 +246,7 @@ struct MiptailFootprint {
     level: f32,
     taps: u32,
     // From one tap to the next, in texels of level 0.
-    spacing: vec2f,
+    spacing: vec3f,
 }
 
 // The gradients are in texels.
@@ -242,7 +256,7 @@ fn miptail_footprint(r: MiptailRecord, a: vec3f, b: vec3f) -> MiptailFootprint {
     let ab = dot(a, b);
     // This holds for NaN too.
     if bitcast<u32>(aa + bb) >= bitcast<u32>(1e17f) {
-        return MiptailFootprint(31.0, 1u, vec2f());
+        return MiptailFootprint(31.0, 1u, vec3f());
     }
     // The axes are squared. The minor one is widened to the anisotropy that is allowed.
     let anisotropy = miptail_anisotropy_log2(r);
@@ -251,12 +265,57 @@ fn miptail_footprint(r: MiptailRecord, a: vec3f, b: vec3f) -> MiptailFootprint {
     let minor = max(max(major - root, major * miptail_power_of_half(2u * anisotropy)), 1.0);
     let level = 0.5 * log2(minor);
     if major < 1.1 * minor {
-        return MiptailFootprint(level, 1u, vec2f());
+        return MiptailFootprint(level, 1u, vec3f());
     }
     // The major axis, as whichever of two equivalent mixes of the gradients is better conditioned.
     let mixture = select(vec2f(ab, major - aa), vec2f(major - bb, ab), aa > bb) / major;
     let taps = clamp(u32(sqrt(major / minor) + 0.95), 2u, 1u << anisotropy);
     // The taps' own widths make up the rest of the length, so nothing jumps as a tap is added.
     let distance = (sqrt(major) - sqrt(minor)) / f32(taps - 1u);
-    return MiptailFootprint(level, taps, normalize(a.xy * mixture.x + b.xy * mixture.y) * distance);
+    return MiptailFootprint(level, taps, normalize(a * mixture.x + b * mixture.y) * distance);
+}
+
+// The texture that a place is in, and the place there.
+struct MiptailEntry {
+    r: MiptailRecord,
+    p: MiptailPlace,
+    // -1 if the caller's v runs up.
+    v_sign: f32,
+    // If there is no such texture, `r` is not found, and this is the sample.
+    instead: MiptailSample,
+}
+
+// Finds a texture that should be of this shape, or the member of a UDIM set.
+fn miptail_enter(id: u32, shape: u32, place: MiptailPlace) -> MiptailEntry {
+    var e = MiptailEntry(miptail_record(id), place, 1.0, MiptailSample());
+    let flips = miptail_flips_v(e.r) & !place.is_anchored;
+    if e.r.is_found && miptail_shape(e.r) == MIPTAIL_UDIM_SET && shape == MIPTAIL_FLAT && !place.is_anchored {
+        // A set's cells hold its members' ids.
+        let u = place.at.x;
+        let v = place.at.y;
+        var member = MIPTAIL_NO_PAGE;
+        if miptail_is_finite(u + v) && u >= 0.0 && v >= 0.0 && u + v < 262144.0 {
+            member = miptail_find(miptail_key(e.r.slot, 0u, u32(u), u32(v))).page;
+        }
+        if member == MIPTAIL_NO_PAGE {
+            e.instead = MiptailSample(miptail_fallback(e.r), true);
+        } else {
+            e.r = miptail_record(member);
+            e.p.at = vec3f(fract(u), fract(v), 0.0);
+        }
+    }
+    e.r.is_found &= miptail_shape(e.r) == shape && !(shape == MIPTAIL_VOLUME && place.is_anchored);
+    e.p.at.y = select(e.p.at.y, 1.0 - e.p.at.y, flips);
+    e.v_sign = select(1.0, -1.0, flips);
+    return e;
+}
+
+// The footprint of a level of detail, or else of gradients in the place's units.
+fn miptail_footprint_in(e: MiptailEntry, by_level: bool, level: f32, ddx: vec3f, ddy: vec3f) -> MiptailFootprint {
+    if by_level {
+        return MiptailFootprint(max(miptail_nan_to_zero(level), 0.0), 1u, vec3f());
+    }
+    let depth = select(0.0, f32(e.r.extent.z), miptail_shape(e.r) == MIPTAIL_VOLUME);
+    let scale = select(vec3f(e.r.size.x, e.r.size.y * e.v_sign, depth), vec3f(1.0, 1.0, 0.0), e.p.is_anchored);
+    return miptail_footprint(e.r, ddx * scale, ddy * scale);
 }

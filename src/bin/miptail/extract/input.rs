@@ -278,9 +278,16 @@ fn deepest_source(opened: &Opened) -> Arc<dyn TileSource> {
 }
 
 fn reader_options(arguments: &Arguments) -> ReaderOptions {
-    ReaderOptions::new()
-        .threads(arguments.work.threads())
-        .interrupted_by(crate::work::is_interrupted)
+    ReaderOptions::new().threads(arguments.work.threads())
+}
+
+/// A reader that stops at Ctrl-C.
+fn interruptible(
+    source: Arc<dyn TileSource>,
+    options: ReaderOptions,
+) -> miptail::Result<RegionReader> {
+    Ok(RegionReader::with_options(source, options)?
+        .interrupted_by(crate::work::INTERRUPTED.clone()))
 }
 
 fn reader(source: Arc<dyn TileSource>, cut: &Cut, arguments: &Arguments) -> Result<RegionReader> {
@@ -288,7 +295,7 @@ fn reader(source: Arc<dyn TileSource>, cut: &Cut, arguments: &Arguments) -> Resu
     // A stream can be read with no copy kept only where no level must be made from it.
     let is_stream = source.info().stored_levels()[0].is_in_order;
     let is_top_down = !is_stream || (cut.level == 0 && cut.size == cut.area.size);
-    Ok(RegionReader::with_options(source, if is_top_down { options.top_down() } else { options })?)
+    Ok(interruptible(source, if is_top_down { options.top_down() } else { options })?)
 }
 
 fn read_mosaic(
@@ -319,7 +326,7 @@ fn read_mosaic(
         }
         let reader = match &mut *held {
             Some(reader) => reader,
-            none => none.insert(RegionReader::with_options(source.clone(), options)?),
+            none => none.insert(interruptible(source.clone(), options)?),
         };
         let part = crop.window(Region::new(
             (first[0] - corner[0]) as u32,

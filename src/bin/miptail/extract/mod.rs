@@ -20,9 +20,12 @@ use samples::Samples;
 use crate::backend::Choice;
 use crate::reading::Reading;
 use crate::work::Work;
-use crate::{Result, bake, range};
+use crate::{Result, compression, range};
 
 #[derive(Args)]
+#[command(mut_arg("compression", |flag| {
+    flag.hide_possible_values(true).help("Of a TIFF's tiles: none, deflate, zstd or jpeg [default: deflate]")
+}))]
 pub struct Arguments {
     /// A file, a folder, a UDIM pattern or an address
     file: PathBuf,
@@ -56,7 +59,7 @@ pub struct Arguments {
     #[arg(long, value_enum, value_name = "B", default_value_t = Choice::Auto)]
     backend: Choice,
     #[command(flatten)]
-    encoding: bake::Encoding,
+    encoding: compression::Encoding,
     #[command(flatten)]
     reading: Reading,
     #[command(flatten)]
@@ -169,15 +172,15 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let backend = if arguments.native {
         let (source, options) =
             (input.into_native(arguments.fill)?, tiff()?.native().notes(|note| work.note(note)));
-        destination.through_path(|path| bake::write_tiff(source, path, options, work))?;
+        destination
+            .through_path(|path| Ok(miptail::bake(source, path, work.watch(options, "")?)?))?;
         "cpu"
     } else {
         let samples = Samples::new(input, container, arguments)?;
         let backend = samples.backend_name();
         match container {
-            Container::Tiff => {
-                destination.through_path(|path| bake::write_tiff(samples, path, tiff()?, work))?
-            }
+            Container::Tiff => destination
+                .through_path(|path| Ok(miptail::bake(samples, path, work.watch(tiff()?, "")?)?))?,
             Container::Png => destination.through_stream(|out| output::png(&samples, out, work))?,
             Container::Jpeg => destination.through_stream(|out| {
                 output::jpeg(&samples, encoding.jpeg_quality()?, out, work)

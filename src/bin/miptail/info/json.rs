@@ -4,7 +4,7 @@ use miptail::{Axis, Georeference, Picture, PixelSize, TileSource, UdimMember, Wi
 use serde_json::{Value, json};
 
 use super::check::Report;
-use super::{alpha_name, color_space_name, shape_name, wrap_name};
+use super::{alpha_name, color_space_name, environment_name, shape_name, wrap_name};
 use crate::reading::Opened;
 use crate::text::escaped;
 
@@ -78,6 +78,7 @@ fn as_json(source: &dyn TileSource) -> Value {
         "icc_profile_name": metadata.icc_profile_name,
         "primaries": metadata.primaries,
         "wrap": metadata.wrap.map(|modes| modes.map(wrap_name)),
+        "environment": metadata.environment.map(environment_name),
         "georeference": metadata.georeference.as_ref().map(georeference),
         // JSON has no numbers for NaN and the infinities.
         "nodata": metadata.nodata.map(|value| if value.is_finite() { json!(value) } else { json!(value.to_string()) }),

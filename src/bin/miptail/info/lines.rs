@@ -4,7 +4,7 @@ use std::io::Write;
 
 use miptail::{Axis, AxisKind, Metadata, PixelSize, Shape, TileSource, Window};
 
-use super::{alpha_name, color_space_name, shape_name, wrap_name};
+use super::{alpha_name, color_space_name, environment_name, shape_name, wrap_name};
 use crate::text::{escaped, length, length_unit, number};
 
 /// A longer property is cut short. JSON has all of it.
@@ -106,6 +106,7 @@ fn place(metadata: &Metadata) -> Vec<Line> {
         ("origin", map.and_then(|map| map.to_map([0.0; 2])).map(|[x, y]| format!("{x}, {y}"))),
         ("nodata", metadata.nodata.map(number)),
         ("wrap", metadata.wrap.map(|modes| joined(modes.map(wrap_name)))),
+        ("directions", metadata.environment.map(|kind| environment_name(kind).into())),
     ];
     lines.into_iter().filter_map(|(label, text)| Some((label, text?))).collect()
 }

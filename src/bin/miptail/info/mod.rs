@@ -79,6 +79,10 @@ fn color_space_name(space: ColorSpace) -> &'static str {
     if space == ColorSpace::Srgb { "sRGB" } else { "linear" }
 }
 
+fn environment_name(kind: miptail::Environment) -> &'static str {
+    if kind == miptail::Environment::Cube { "cube" } else { "latitude-longitude" }
+}
+
 fn wrap_name(mode: Address) -> String {
     format!("{mode:?}").to_lowercase()
 }

@@ -25,7 +25,8 @@ use crate::codec::ExrChannels;
 use crate::source::contents::choose_picture;
 use crate::source::metadata::wrap_modes;
 use crate::source::{
-    Bands, Input, Metadata, OpenOptions, Picture, Prefetched, Role, SourceInfo, StoredLevel, Window,
+    Bands, Environment, Input, Metadata, OpenOptions, Picture, Prefetched, Role, SourceInfo,
+    StoredLevel, Window,
 };
 use crate::texture::{Alpha, Channels, Encoding, Extent, Format, Region, TextureDesc};
 use crate::{Error, Result, TileCoding};
@@ -242,6 +243,10 @@ fn metadata(headers: &[Header], part: usize, picks: &[usize], is_chroma: bool) -
             .wrap_mode_name
             .as_ref()
             .and_then(|modes| wrap_modes(&modes.to_string())),
+        environment: header.own_attributes.environment_map.map(|kind| match kind {
+            exr::meta::attribute::EnvironmentMap::LatitudeLongitude => Environment::LatLong,
+            exr::meta::attribute::EnvironmentMap::Cube => Environment::Cube,
+        }),
         data_window: Some(window(header.data_window())),
         display_window: Some(window(header.shared_attributes.display_window)),
         notes: notes.into_iter().flatten().collect(),

@@ -2,8 +2,8 @@
 
 use super::directory::{Directory, MAX_DOCUMENT_BYTES};
 use super::{codec, geo, tags};
-use crate::source::metadata::{Origin, wrap_modes};
-use crate::source::{Metadata, PixelSize, Role};
+use crate::source::metadata::{Origin, find_stamp, wrap_modes};
+use crate::source::{Environment, Metadata, PixelSize, Role};
 use crate::{ColorSpace, Result};
 
 /// What a description calls its page, if that is one of a slide's associated pictures.
@@ -88,6 +88,11 @@ pub(super) fn metadata(page: &Directory) -> Result<Metadata> {
         None => oiio_color_space(&page.text(tags::DESCRIPTION)?),
     };
     let origin = Origin {
+        face_side: page
+            .values(tags::PIXAR_FULL_WIDTH)?
+            .first()
+            .and_then(|&side| side.try_into().ok()),
+        stamp: own.as_ref().and_then(|notes| find_stamp(notes.as_bytes())),
         multiplies_encoded: own.is_none() || says(tags::ENCODED_ALPHA_NOTE),
         has_nearest_levels: says(tags::NEAREST_NOTE) || geo::is_nearest(page),
         is_labels: says(tags::NEAREST_NOTE),
@@ -116,6 +121,11 @@ pub(super) fn metadata(page: &Directory) -> Result<Metadata> {
             .filter(|profile| !profile.is_empty()),
         pixel_size: pixel_size(page)?,
         wrap: wrap_modes(&page.text(tags::PIXAR_WRAP_MODES)?),
+        environment: match page.text(tags::PIXAR_TEXTURE_FORMAT)?.as_str() {
+            tags::LAT_LONG_FORMAT => Some(Environment::LatLong),
+            "CubeFace Environment" => Some(Environment::Cube),
+            _ => None,
+        },
         georeference: geo::georeference(page)?,
         nodata: geo::nodata(page)?,
         properties: texts

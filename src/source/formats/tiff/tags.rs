@@ -39,6 +39,7 @@ pub const YCBCR_SUBSAMPLING: u16 = 530;
 pub const REFERENCE_BLACK_WHITE: u16 = 532;
 pub const XMP: u16 = 700;
 pub const IMAGE_DEPTH: u16 = 32997;
+pub const PIXAR_FULL_WIDTH: u16 = 33300;
 pub const PIXAR_TEXTURE_FORMAT: u16 = 33302;
 pub const PIXAR_WRAP_MODES: u16 = 33303;
 pub const COPYRIGHT: u16 = 33432;
@@ -122,5 +123,7 @@ pub const RG_NOTE: &str = "colorspace=linear channels=rg";
 pub const ENCODED_ALPHA_NOTE: &str = "alpha=encoded";
 pub const SRGB_NOTE: &str = "colorspace=srgb";
 pub const NEAREST_NOTE: &str = "levels=nearest";
+/// What Pixar's texture format is for an environment map by latitude and longitude.
+pub const LAT_LONG_FORMAT: &str = "LatLong Environment";
 /// The `Software` of a baked file.
 pub const OWN_SOFTWARE: &str = "miptail";

@@ -7,19 +7,30 @@ use half::f16;
 use crate::texture::{Encoding, Format, srgb};
 
 /// Stored channels, as linear floats. Those that the format lacks hold anything.
-pub(super) type Texel = [f32; 4];
+pub(crate) type Texel = [f32; 4];
 
-type Words = [AtomicU64];
+/// Pages are atomic words, so that one can be filled while its neighbours are read.
+pub(crate) type Words = [AtomicU64];
 type Table = [f32; 256];
 
 #[inline(always)]
-pub(super) fn mix(a: Texel, b: Texel, t: f32) -> Texel {
+pub(crate) fn mix(a: Texel, b: Texel, t: f32) -> Texel {
     std::array::from_fn(|c| a[c] * (1.0 - t) + b[c] * t)
+}
+
+/// One texel, in fixed point. That leaves room for a place 2¹⁷ times as far out as the widest texture is wide.
+pub(super) const ONE: i64 = 1 << 20;
+
+/// Bilinear taps within one tile, in fixed point from the centre of its first texel.
+pub(super) struct Line {
+    pub start: [i64; 2],
+    pub step: [i64; 2],
+    pub taps: u32,
 }
 
 pub(super) struct Texels {
     get: fn(&Table, &Words, usize) -> Texel,
-    blend: fn(&Table, &Words, usize, usize, [f32; 2]) -> Texel,
+    sum_along: fn(&Table, &Words, usize, usize, &Line) -> Texel,
     run: fn(&Table, &Words, usize, &mut [Texel]),
     linear: &'static Table,
 }
@@ -46,7 +57,7 @@ impl Texels {
     fn of<C: Channel, const N: usize>() -> Self {
         Self {
             get: get::<C, N>,
-            blend: blend::<C, N>,
+            sum_along: sum_along::<C, N>,
             run: run::<C, N>,
             linear: &srgb::TABLES.linear,
         }
@@ -61,10 +72,10 @@ impl Texels {
         (self.run)(self.linear, page, index, out);
     }
 
-    /// Blends a texel with its neighbours to the right and below, in rows of `pitch` texels.
+    /// The sum of a line's taps, in a tile that starts at the texel `corner` and has rows of `pitch` texels.
     #[inline(always)]
-    pub fn blend(&self, page: &Words, index: usize, pitch: usize, fraction: [f32; 2]) -> Texel {
-        (self.blend)(self.linear, page, index, pitch, fraction)
+    pub fn sum_along(&self, page: &Words, corner: usize, pitch: usize, line: &Line) -> Texel {
+        (self.sum_along)(self.linear, page, corner, pitch, line)
     }
 }
 
@@ -112,16 +123,23 @@ pub(super) fn copy_opaque(page: &Words, first: usize, out: &mut [[u8; 4]]) {
     }
 }
 
-fn blend<C: Channel, const N: usize>(
+fn sum_along<C: Channel, const N: usize>(
     linear: &Table,
     page: &Words,
-    index: usize,
+    corner: usize,
     pitch: usize,
-    [x, y]: [f32; 2],
+    &Line { start: [mut x, mut y], step, taps }: &Line,
 ) -> Texel {
-    let row =
-        |index| mix(get::<C, N>(linear, page, index), get::<C, N>(linear, page, index + 1), x);
-    mix(row(index), row(index + pitch), y)
+    let (mut sum, fraction) = ([0.0; 4], |at: i64| (at & (ONE - 1)) as i32 as f32 / ONE as f32);
+    for _ in 0..taps {
+        let index = corner + (y >> ONE.ilog2()) as usize * pitch + (x >> ONE.ilog2()) as usize;
+        let row = |index| {
+            mix(get::<C, N>(linear, page, index), get::<C, N>(linear, page, index + 1), fraction(x))
+        };
+        super::add(&mut sum, mix(row(index), row(index + pitch), fraction(y)), 1.0);
+        (x, y) = (x + step[0], y + step[1]);
+    }
+    sum
 }
 
 trait Channel {
