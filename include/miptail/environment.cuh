@@ -62,6 +62,8 @@ MIPTAIL_FN float4 toward(const Textures& t, const Record& r, bool is_cube, Texel
     u32 face = 0;
     float u, v;
     if (is_cube) {
+        // A cubic window would reach right across the next face.
+        if (width == 1 && kernel == CUBIC) kernel = LINEAR;
         face = onto_face(d);
         // A hair inside, so that the nearest texel at an edge is the face's own.
         u = __saturatef(0.5f + 0.5f * d.x / d.z) * 0.9999999f,

@@ -102,6 +102,12 @@ MIPTAIL_FN bool filter_by_windows(const Textures& t, TextureId id, Place p, cons
             min(whole(__saturatef(random.w) * taps), taps - 1) + 0.5f - 0.5f * taps;
         p = p.moved(r, step.x * offset, step.y * offset);
         first += __saturatef(random.z) < blend, blend = 0.0f, taps = 1;
+        // Nearly all such samples end here. The loop below would choose the same texel.
+        const Window w = Window::around(r, p, first, kernel_for(r, interpolation, first), {});
+        if (read_interior(t, r, first, w.across.choose(random.x), w.down.choose(random.y), layer,
+                          result.color))
+            return result.color = answer(expand(r, result.color), true, exact), true;
+        r = reload(t, r);
     }
     const float3 unit = Place::in_unit(r, {1.0f, v_sign});
     const auto add_tap = [&](u32 level, float offset, float share, TexelReader& reader,

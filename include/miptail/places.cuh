@@ -24,6 +24,11 @@ MIPTAIL_FN float rough_inverse(float x) {
     return x;
 }
 
+MIPTAIL_FN float rough_inverse_sqrt(float x) {
+    asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
 MIPTAIL_FN float rough_log2(float x) {
     asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(x));
     return x;
@@ -52,7 +57,7 @@ struct Normalized {
     __device__ float3 unit(const Record&) const { return {u[0], u[1], u[2]}; }
 
     __device__ Normalized moved(const Record& r, float x, float y) const {
-        return {{u[0] + __fdividef(x, r.size.x), u[1] + __fdividef(y, r.size.y)}};
+        return {{u[0] + x * rough_inverse(r.size.x), u[1] + y * rough_inverse(r.size.y)}};
     }
 
     // Makes a place whose v runs up one whose v runs down, and returns the sign that this gives v.
@@ -66,6 +71,8 @@ struct Normalized {
     __device__ __forceinline__ Normalized folded(const Record& r, float2& heading) const {
         Normalized p = *this;
         if ((__saturatef(u[0]) == u[0]) & (__saturatef(u[1]) == u[1])) return p;
+        if ((r.address(0) == WRAP) & (r.address(1) == WRAP))
+            return {{__saturatef(u[0] - floorf(u[0])), __saturatef(u[1] - floorf(u[1]))}};
         for (int axis = 0; axis < 2; axis++) {
             const float inside = reduce_coordinate(p.u[axis], r.address(axis));
             if (r.address(axis) == MIRROR && (p.u[axis] < 0.0f) != (fabsf(p.u[axis]) > 1.0f))
@@ -197,17 +204,18 @@ MIPTAIL_FN u32 spread_taps(const Record& r, const Ellipse& e, float3& step) {
     const float major = e.length(), minor = fmaxf(e.width(r), 1.0f);
     if (!e.is_sane() || major < 1.1f * minor) return 1;
     // The major axis, as whichever of two equivalent mixes of the gradients is better conditioned.
-    const float m = __fdividef(e.aa > e.bb ? major - e.bb : e.ab, major),
-                n = __fdividef(e.aa > e.bb ? e.ab : major - e.aa, major);
+    const float per_major = rough_inverse(major),
+                m = (e.aa > e.bb ? major - e.bb : e.ab) * per_major,
+                n = (e.aa > e.bb ? e.ab : major - e.aa) * per_major;
     const float3 axis = {e.a.x * m + e.b.x * n, e.a.y * m + e.b.y * n,
                          IS_3D ? e.a.z * m + e.b.z * n : 0.0f};
     const float length = rough_sqrt(major), width = rough_sqrt(minor);
     const u32 taps =
-        min(max(whole(__fdividef(length, width) + 0.95f), 2u), 1u << r.anisotropy_log2());
+        min(max(whole(length * rough_inverse(width) + 0.95f), 2u), 1u << r.anisotropy_log2());
     // The taps' own widths make up the rest of the length, so nothing jumps as a tap is added.
     const float spacing =
-        __fdividef(length - width, taps - 1) *
-        rsqrtf(axis.x * axis.x + axis.y * axis.y + (IS_3D ? axis.z * axis.z : 0.0f));
+        (length - width) * rough_inverse(taps - 1) *
+        rough_inverse_sqrt(axis.x * axis.x + axis.y * axis.y + (IS_3D ? axis.z * axis.z : 0.0f));
     step = {axis.x * spacing, axis.y * spacing, axis.z * spacing};
     return taps;
 }

@@ -47,6 +47,28 @@ struct Weights {
     }
 };
 
+// A texel inside a level that is not in the tail. False, with no miss reported, if its tile is not
+// resident.
+MIPTAIL_FN bool read_interior(const Textures& t, const Record& r, u32 level, u32 x, u32 y,
+                              u32 layer, float4& texel) {
+    const u32 width = r.width >> level, height = r.height >> level;
+    if (!((x < width) & (y < height) & (level < r.tail_level()))) return false;
+    const u32 column = x >> r.tile_shift(0), row = y >> r.tile_shift(1);
+    Search search(t, r.slot, level, column, layer * r.row_stride() + row);
+    if (!search.finish(t)) return false;
+    if (t.is_atlas) {
+        const u32 page = search.cell.z;
+        texel = read_page(r.slab_handle(page, true), page,
+                          (x - (column << r.tile_shift(0)) + 0.5f) * r.per_tile.x,
+                          (y - (row << r.tile_shift(1)) + 0.5f) * r.per_tile.y);
+    } else {
+        const float3 at = {(x + 0.5f) * rough_inverse(width), (y + 0.5f) * rough_inverse(height)};
+        texel = r.shape() == FLAT ? hardware_level<FLAT>(r.point_handle(), at, 0, level)
+                                  : hardware_level<LAYERED>(r.point_handle(), at, layer, level);
+    }
+    return true;
+}
+
 // Reads single texels for a sample that asked for levels up to `last`. It remembers the last tile,
 // which most of them share.
 struct TexelReader {

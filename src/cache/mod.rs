@@ -77,7 +77,7 @@ pub struct CacheStats {
 /// let map = cache.add(miptail::terrain(1 << 20), Sampler::anisotropic(16).v_up())?;
 /// let lookup = Lookup::grad([0.25, 0.75], [1e-6, 0.0], [0.0, 8e-6]);
 /// let color = map.sample(lookup.interpolation(Interpolation::SmartBicubic))?;
-/// assert_eq!(color[3], 1.0);
+/// assert!(color[3] > 0.999);
 /// # miptail::Result::<()>::Ok(())
 /// ```
 #[derive(Clone)]

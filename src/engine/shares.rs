@@ -12,6 +12,9 @@ const MAX_DEVICE_BUDGET: u64 = 1 << 41;
 const SCRATCH_SHARE: u64 = 16;
 const MOST_SCRATCH: u64 = 64 << 20;
 
+/// Past this many tiles that share pages, the table has room for two for each page instead of six.
+const MOST_SHARING_TILES: u32 = 6 << 14;
+
 /// What bookkeeping must have room for.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Needs {
@@ -50,9 +53,10 @@ impl Shares {
             .few_slabs
             .map_or(budget, |few| u64::from(few.count * few.most_blocks) * BLOCK_BYTES);
         // Tiles never fill more than half of it, so that a search rarely goes past its first cell. (The second
-        // names of tails can add a sixth.) Tiles that share pages have at least two cells for each page, and one for each texture.
+        // names of tails can add a sixth.) Tiles that share pages have some for each page, and one for each texture.
         let pages = (budget.min(most_bytes) / PAGE_BYTES as u64) as u32;
-        let cells = (2 * (3 * pages + members as u32 + slots as u32)).max(256).next_power_of_two();
+        let sharing = (6 * pages).min(MOST_SHARING_TILES).max(2 * pages) + slots as u32;
+        let cells = (2 * (pages + members as u32 + sharing)).max(256).next_power_of_two();
         let sharing_tiles = cells / 2 - pages - members as u32;
         let table = TableSize { cells, records: (slots as u32).max(64).next_power_of_two() };
         let table_bytes = costs.table_bytes(table);

@@ -91,6 +91,8 @@ impl<P: Pages> Reader<'_, P> {
     ) -> Texel {
         let ([side, span], (face, [right, down, outward])) =
             (sizes.map(f64::from), onto_face(direction));
+        // A cubic window would reach right across the next face of one texel.
+        let kernel = if side == 1.0 && kernel == Kernel::Cubic { Kernel::Linear } else { kernel };
         // A hair inside, so that the nearest texel at an edge is the face's own.
         let at =
             |along: f64| (0.5 * (side + span * along / outward)).min(side * (1.0 - f64::EPSILON));

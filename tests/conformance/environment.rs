@@ -110,6 +110,7 @@ pub fn noise_has_no_seam_at_any_edge_corner_or_pole<B: Rig>() {
             (Bicubic, 0.0),
             (Plain, 3.5),
             (Bicubic, 5.0),
+            (Bicubic, 6.0),
             (Plain, 20.0),
             (Bicubic, 20.0),
         ] {

@@ -8,7 +8,8 @@ use parking_lot::{Condvar, Mutex};
 
 use crate::FOREVER;
 
-/// Calls its script with the level and region of each read, and gives white unless that fails.
+/// Calls its script with the level and region of each read, and gives white unless that fails. One texel of each
+/// tile is a shade darker, so that each takes a page of its own.
 pub struct Scripted<F>(pub SourceInfo, pub F);
 
 impl<F: Fn(u32, Region) -> Result<()> + Send + Sync + 'static> TileSource for Scripted<F> {
@@ -17,7 +18,14 @@ impl<F: Fn(u32, Region) -> Result<()> + Send + Sync + 'static> TileSource for Sc
     }
 
     fn read(&self, level: u32, region: Region, out: &mut [u8]) -> Result<()> {
-        self.1(level, region).map(|()| out.fill(255))
+        self.1(level, region).map(|()| out.fill(255))?;
+        let size = out.len() / region.extent().texels() as usize;
+        for y in (region.y..region.y + region.height).filter(|y| y % 128 == 100) {
+            for x in (region.x..region.x + region.width).filter(|x| x % 128 == 100) {
+                out[size * ((y - region.y) * region.width + x - region.x) as usize] = 254;
+            }
+        }
+        Ok(())
     }
 }
 

@@ -119,6 +119,15 @@ fn own_name(input: &Path) -> Result<PathBuf> {
 }
 
 fn jobs_for(input: &Path, output: &Path) -> Result<Vec<Job>> {
+    if miptail::is_udim(input) {
+        let job = |(place, member)| Ok((member, miptail::udim_name(output, place)?));
+        miptail::udim_files(input)?.into_iter().map(job).collect()
+    } else {
+        Ok(vec![(input.into(), output.into())])
+    }
+}
+
+fn check_name(output: &Path) -> Result<()> {
     let ending = output.extension().unwrap_or_default().to_string_lossy().to_lowercase();
     let is_other_format = OTHER_ENDINGS.contains(&ending.as_str())
         || image::ImageFormat::from_extension(&ending)
@@ -127,15 +136,12 @@ fn jobs_for(input: &Path, output: &Path) -> Result<Vec<Job>> {
         Err("a pyramid cannot be written to standard output: name a .tif file".into())
     } else if is_other_format {
         Err(format!("{}: name the output .tif, .tx, .dds or .ktx2", output.display()).into())
-    } else if miptail::is_udim(input) {
-        let job = |(place, member)| Ok((member, miptail::udim_name(output, place)?));
-        miptail::udim_files(input)?.into_iter().map(job).collect()
     } else {
-        Ok(vec![(input.into(), output.into())])
+        Ok(())
     }
 }
 
-/// Fails if an output would replace another, or any input.
+/// Fails if an output would replace another or any input, or is named as a format that cannot be written.
 fn check_outputs(jobs: &[Job]) -> Result<()> {
     let real = |path: &PathBuf| path.canonicalize().unwrap_or_else(|_| path.clone());
     let mut taken: HashMap<_, _> = jobs.iter().map(|job| (real(&job.0), "the input")).collect();
@@ -144,6 +150,7 @@ fn check_outputs(jobs: &[Job]) -> Result<()> {
         {
             return Err(format!("{}: the output would replace {other}", output.display()).into());
         }
+        check_name(output)?;
     }
     Ok(())
 }

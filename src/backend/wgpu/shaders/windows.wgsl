@@ -224,7 +224,9 @@ fn miptail_window_toward(r: MiptailRecord, d: vec3f, level: u32, kernel: u32) ->
     if !miptail_is_cube(r) {
         uv = 0.5 + vec2f(miptail_angle(-d.x, d.z) * 0.15915494, miptail_angle(d.y, length(d.xz)) * -0.31830989);
     }
-    var w = miptail_window(kernel, size, vec2i(), 0.5 * lost + uv * spans);
+    // A cubic window would reach right across the next face of one texel.
+    let own_kernel = select(kernel, min(kernel, 2u), miptail_is_cube(r) && size.x == 1u);
+    var w = miptail_window(own_kernel, size, vec2i(), 0.5 * lost + uv * spans);
     w.period = i32(spans.x);
     if miptail_is_cube(r) {
         w.face = u32(on_face.w);
