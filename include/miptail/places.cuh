@@ -66,8 +66,8 @@ struct Normalized {
         return flips ? -1.0f : 1.0f;
     }
 
-    // The same texels, from a place inside the texture or, for a border, near it. A mirror turns
-    // `heading` round.
+    // The same texels, from a place inside the texture or, for a border, near it: far enough out
+    // for a cubic window to miss a level of one texel. A mirror turns `heading` round.
     __device__ __forceinline__ Normalized folded(const Record& r, float2& heading) const {
         Normalized p = *this;
         if ((__saturatef(u[0]) == u[0]) & (__saturatef(u[1]) == u[1])) return p;
@@ -77,7 +77,7 @@ struct Normalized {
             const float inside = reduce_coordinate(p.u[axis], r.address(axis));
             if (r.address(axis) == MIRROR && (p.u[axis] < 0.0f) != (fabsf(p.u[axis]) > 1.0f))
                 (axis ? heading.y : heading.x) *= -1.0f;
-            p.u[axis] = r.address(axis) == BORDER ? fminf(fmaxf(p.u[axis], -1.0f), 2.0f) : inside;
+            p.u[axis] = r.address(axis) == BORDER ? fminf(fmaxf(p.u[axis], -2.0f), 3.0f) : inside;
         }
         return p;
     }
@@ -134,7 +134,7 @@ struct Anchored {
             int i = min(max(origin[axis], -(1 << 30)), 1 << 30) + steps;
             float rest = bounded - steps;
             if ((u32)i >= side) {
-                if (mode == BORDER) i = min(max(i, -side - 1), 2 * side);
+                if (mode == BORDER) i = min(max(i, -2 * side - 1), 3 * side);
                 else if (mode == CLAMP) rest = i >= side, i = i < 0 ? 0 : side - 1;
                 else {
                     i = (origin[axis] % (2 * side) + steps) % (2 * side);

@@ -73,6 +73,13 @@ struct Record {
         bits &= ~(((1u << (FILTER_BITS + ANISOTROPY_BITS)) - 1) << FILTER_AT);
     }
 
+    __device__ Record with_borders_for_clamps() const {
+        static_assert(BORDER == (CLAMP | CLAMP << 1) && !((WRAP | MIRROR) & CLAMP), "");
+        Record r = *this;
+        r.bits |= (bits & (CLAMP | CLAMP << ADDRESS_BITS) << ADDRESS_AT) << 1;
+        return r;
+    }
+
     // On `sparse` only.
     __device__ u64 point_handle() const { return __ldg(reinterpret_cast<const u64*>(cells + 3)); }
     // Filters like `handle`, but never blends levels. With `handle`, a thread at a whole level also

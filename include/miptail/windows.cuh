@@ -39,6 +39,13 @@ struct Weights {
         return (i & 1 ? s : -s) * (i == 0 || i == 3 ? 0.5f * s : 1.5f * s - 2.0f);
     }
 
+    // The place between texels `i` and `i + 1` at which a linear filter weighs them as this does,
+    // from the centre of the first texel. Sets their joint weight.
+    __device__ __forceinline__ float between(int i, float& joint) const {
+        joint = weight(i) + weight(i + 1);
+        return i + weight(i + 1) * rough_inverse(joint);
+    }
+
     // The texel that a random number from 0 to 1 chooses.
     __device__ __forceinline__ int choose(float random) const {
         if (kernel != CUBIC) return first + (kernel == LINEAR && random >= 1.0f - t);
@@ -47,26 +54,47 @@ struct Weights {
     }
 };
 
+// A resident tile that is not a tail, from the centre of one of its texels.
+struct Page {
+    u64 handle;
+    float2 start, per_texel;
+    u32 layer, level;
+    bool is_layered;
+
+    __device__ __forceinline__ Page(const Textures& t, const Record& r, u32 page, u32 own_level,
+                                    u32 x, u32 y, u32 own_layer, bool by_point) {
+        if (t.is_atlas) {
+            handle = r.slab_handle(page, by_point), per_texel = r.per_tile;
+            x = field(x, 0, r.tile_shift(0)), y = field(y, 0, r.tile_shift(1));
+            layer = field(page, 0, SLAB_BITS), level = 0, is_layered = true;
+        } else {
+            handle = by_point                  ? r.point_handle()
+                     : r.filter() == TRILINEAR ? r.one_level_handle()
+                                               : r.handle;
+            layer = own_layer, level = own_level, is_layered = r.shape() != FLAT;
+            per_texel = {rough_inverse(r.width >> level), rough_inverse(r.height >> level)};
+        }
+        start = {(x + 0.5f) * per_texel.x, (y + 0.5f) * per_texel.y};
+    }
+
+    // So many texels to the right and down.
+    __device__ __forceinline__ float4 read(float x, float y) const {
+        const float3 at = {start.x + x * per_texel.x, start.y + y * per_texel.y};
+        return is_layered ? hardware_level<LAYERED>(handle, at, layer, level)
+                          : hardware_level<FLAT>(handle, at, 0, level);
+    }
+};
+
 // A texel inside a level that is not in the tail. False, with no miss reported, if its tile is not
 // resident.
 MIPTAIL_FN bool read_interior(const Textures& t, const Record& r, u32 level, u32 x, u32 y,
                               u32 layer, float4& texel) {
-    const u32 width = r.width >> level, height = r.height >> level;
-    if (!((x < width) & (y < height) & (level < r.tail_level()))) return false;
-    const u32 column = x >> r.tile_shift(0), row = y >> r.tile_shift(1);
-    Search search(t, r.slot, level, column, layer * r.row_stride() + row);
+    if (!((x < r.width >> level) & (y < r.height >> level) & (level < r.tail_level())))
+        return false;
+    Search search(t, r.slot, level, x >> r.tile_shift(0),
+                  layer * r.row_stride() + (y >> r.tile_shift(1)));
     if (!search.finish(t)) return false;
-    if (t.is_atlas) {
-        const u32 page = search.cell.z;
-        texel = read_page(r.slab_handle(page, true), page,
-                          (x - (column << r.tile_shift(0)) + 0.5f) * r.per_tile.x,
-                          (y - (row << r.tile_shift(1)) + 0.5f) * r.per_tile.y);
-    } else {
-        const float3 at = {(x + 0.5f) * rough_inverse(width), (y + 0.5f) * rough_inverse(height)};
-        texel = r.shape() == FLAT ? hardware_level<FLAT>(r.point_handle(), at, 0, level)
-                                  : hardware_level<LAYERED>(r.point_handle(), at, layer, level);
-    }
-    return true;
+    return texel = Page(t, r, search.cell.z, level, x, y, layer, true).read(0.0f, 0.0f), true;
 }
 
 // Reads single texels for a sample that asked for levels up to `last`. It remembers the last tile,
@@ -191,7 +219,8 @@ struct Window {
     template <class Place>
     static __device__ __forceinline__ Window around(const Record& r, const Place& place, u32 level,
                                                     Kernel kernel, float2 heading) {
-        const Place p = place.folded(r, heading);
+        // From the very edge, a cubic window would reach texels that it does not from outside.
+        const Place p = place.folded(r.with_borders_for_clamps(), heading);
         const int width = max(r.width >> level, 1u), height = max(r.height >> level, 1u);
         int left, top;
         const float x = p.on_grid(r, 0, level, width, 0, 1.0f, 0.0f, left),
@@ -205,10 +234,47 @@ struct Window {
                            addressed(y, height, r.address(1)), layer);
     }
 
+    // Nearly all windows are inside their level and in one tile. Their fetches overlap, and for a
+    // colour alone the hardware weighs each square of four texels.
+    template <bool DERIVATIVES, Kernel KERNEL>
+    __device__ __forceinline__ void add_from_tile(Sums& sums, const Page& page, float share) const {
+        Weights x = across, y = down;
+        x.kernel = y.kernel = KERNEL;
+#pragma unroll
+        for (int j = 0; j < KERNEL; j += DERIVATIVES ? 1 : 2) {
+            float4 row = {}, slope = {};
+            float row_weight = y.weight(j);
+            const float below = DERIVATIVES ? j : y.between(j, row_weight);
+#pragma unroll
+            for (int i = 0; i < KERNEL; i += DERIVATIVES ? 1 : 2) {
+                float weight = x.weight(i);
+                const float4 texel = page.read(DERIVATIVES ? i : x.between(i, weight), below);
+                // An infinite texel that has no weight must not make the sum NaN.
+                if (!DERIVATIVES || weight > 0.0f) add(row, texel, weight);
+                if (DERIVATIVES) add(slope, texel, x.slope(i));
+            }
+            if (!DERIVATIVES || row_weight > 0.0f) add(sums.color, row, row_weight * share);
+            if (!DERIVATIVES) continue;
+            add(sums.du, slope, row_weight * share * width * heading.x);
+            add(sums.dv, row, y.slope(j) * share * height * heading.y);
+        }
+    }
+
     template <bool DERIVATIVES>
     __device__ __forceinline__ void add_to(Sums& sums, const Textures& t, const Record& r,
                                            TexelReader& reader, u32 level, u32 layer,
                                            float share) const {
+        // A linear window gets a margin, since rounding may take the hardware just past it.
+        const u32 margin = across.kernel == LINEAR, left = across.first - margin, right = left + 3,
+                  top = down.first - margin, bottom = top + 3;
+        if ((right < width) & (bottom < height) & (level < r.tail_level()) & (r.filter() != POINT) &
+            !((left ^ right) >> r.tile_shift(0) | (top ^ bottom) >> r.tile_shift(1))) {
+            reader.visit(t, r, level, left, top, layer);
+            if (!reader.is_readable) return;
+            const Page page(t, r, reader.page, level, across.first, down.first, layer, DERIVATIVES);
+            return across.kernel == CUBIC ? add_from_tile<DERIVATIVES, CUBIC>(sums, page, share)
+                                          : add_from_tile<DERIVATIVES, LINEAR>(sums, page, share);
+        }
 #pragma unroll 1
         for (int j = 0; j < down.kernel; j++) {
             const float row = down.weight(j) * share,

@@ -107,6 +107,15 @@ def test_threads_share_an_image(slide_path, slide_pixels):
         )
 
 
+@pytest.fixture
+def terminal():
+    """A shell has a program that it starts in the background ignore Ctrl-C."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)
+
+
+@pytest.mark.usefixtures("terminal")
 def test_ctrl_c_ends_a_read_that_waits_for_a_server(server, slide_path, slide_pixels):
     """The server is a thread of this process, so this also needs the GIL to be released."""
     address = f"{server.url}/slide.svs"

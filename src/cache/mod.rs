@@ -178,6 +178,7 @@ impl CachedTexture {
     ///
     /// A tile that cannot be read is tried three times. Lookups that need it then fail at once, for a second
     /// if the failure [is transient](Error::is_transient), and otherwise until it is evicted.
+    #[inline]
     pub fn sample(&self, lookup: Lookup) -> Result<[f32; 4]> {
         self.filter(lookup, false, |reader, plan| reader.color(plan), |color| color)
     }

@@ -1,5 +1,7 @@
 //! Lookups and their results.
 
+use std::ptr::read_volatile;
+
 use super::{room, slice};
 use crate::error::require;
 use crate::{Derivatives, Interpolation, Lookup, RayCone, Result, Sample};
@@ -30,7 +32,16 @@ pub struct miptail_lookup {
     pub flags: u32,
 }
 
+/// Reads floats that the caller has only just written. One wide load would wait for all those stores to reach
+/// the cache, which is a tenth of a lookup's time.
+#[inline(always)]
+fn one_by_one([x, y, z]: &[f32; 3]) -> [f32; 3] {
+    // SAFETY: they are references.
+    unsafe { [read_volatile(x), read_volatile(y), read_volatile(z)] }
+}
+
 impl miptail_lookup {
+    #[inline(always)]
     pub(super) fn checked(&self) -> Result<Lookup> {
         let has = |flag| self.flags & flag != 0;
         require!(self.flags & !0xf3 == 0, "there are no lookup flags {}", self.flags);
@@ -49,11 +60,12 @@ impl miptail_lookup {
             !is_stochastic || has(MIPTAIL_LOOKUP_GRADIENTS),
             "a stochastic lookup needs gradients"
         );
-        let random =
-            is_stochastic.then_some([self.level, self.position[2], self.ddx[2], self.ddy[2]]);
+        let (position, ddx, ddy) =
+            (one_by_one(&self.position), one_by_one(&self.ddx), one_by_one(&self.ddy));
+        let random = is_stochastic.then_some([self.level, position[2], ddx[2], ddy[2]]);
         let lookup = match self.flags & MIPTAIL_LOOKUP_GRADIENTS {
-            0 => Lookup::volume_level(self.position, self.level),
-            _ => Lookup::volume_grad(self.position, self.ddx, self.ddy),
+            0 => Lookup::volume_level(position, self.level),
+            _ => Lookup::volume_grad(position, ddx, ddy),
         };
         let origin = (self.flags & MIPTAIL_LOOKUP_ORIGIN != 0).then_some(self.origin);
         Ok(Lookup { origin, layer: self.layer, interpolation, random, is_direction, ..lookup })

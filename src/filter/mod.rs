@@ -4,6 +4,7 @@
 //! gets each tile that it needs from some [`Pages`].
 
 mod environment;
+mod line;
 mod plan;
 mod reader;
 mod texels;

@@ -60,6 +60,16 @@ fn reduce_coordinate(u: f32, address: Address) -> f64 {
     })
 }
 
+/// For a finite number from 1 up. It is exact at powers of two, within 4e-6 elsewhere, and quicker than the library's.
+#[inline(always)]
+fn log2(x: f32) -> f32 {
+    let (exponent, t) =
+        ((x.to_bits() >> 23) as i32 - 127, (x.to_bits() & 0x7f_ffff) as f32 / 8_388_608.0);
+    let bulge =
+        (0.442_527 - 0.275_386 * t) + t * t * ((0.181_154 - 0.094_815 * t) + 0.025_286 * (t * t));
+    (exponent as f32 + t) + t * (1.0 - t) * bulge
+}
+
 impl Texture {
     /// The finer level that a level of detail reads, and the weight of the next.
     #[inline(always)]
@@ -91,9 +101,9 @@ impl Texture {
                     ((f64::from(origin[i]) + offset) / sides[i], 1.0 / sides[i] as f32);
             }
         } else {
-            position = std::array::from_fn(|i| {
-                reduce_coordinate(lookup.position[i], self.sampler.address[i])
-            });
+            for (i, own) in position.iter_mut().enumerate() {
+                *own = reduce_coordinate(lookup.position[i], self.sampler.address[i]);
+            }
             if flips_v {
                 (position[1], scale[1]) = (1.0 - position[1], -1.0);
             }
@@ -181,7 +191,7 @@ impl Texture {
         let (major, minor) = (0.5 * (aa + bb + root), 0.5 * (aa + bb - root));
         let ratio = self.sampler.anisotropy as f32;
         let width = minor.max(major / (ratio * ratio)).max(1.0);
-        let level = if width > 1.0 { 0.5 * width.log2() } else { 0.0 };
+        let level = 0.5 * log2(width);
         if major < 1.1 * width {
             return (level, 1, [0.0; 3]);
         }

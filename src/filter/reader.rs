@@ -1,8 +1,7 @@
 //! Reads texels from pages, and filters them as a texture unit would: by point, bilinear, trilinear and
 //! anisotropic, each of which builds on the one before.
 
-use super::texels::{self, Line, ONE};
-use super::{Pages, Plan, Texel, Texture, Words, add, floor, mix};
+use super::{Pages, Plan, Texel, Texture, Words, floor, mix, texels};
 use crate::texture::{Address, Channels, Filter, Interpolation, Layout, Shape};
 
 /// One sample's reads.
@@ -59,7 +58,11 @@ impl<P: Pages> Reader<'_, P> {
 
     /// The page of a texel, its index there, and the texels in a row of that page.
     #[inline(always)]
-    fn locate(&mut self, level: u32, [x, y, z]: [u32; 3]) -> Option<(&Words, usize, usize)> {
+    pub(super) fn locate(
+        &mut self,
+        level: u32,
+        [x, y, z]: [u32; 3],
+    ) -> Option<(&Words, usize, usize)> {
         let Texture { slot, layout, tile_bits: [bx, by, bz], .. } = self.texture;
         let tile = layout.tile_at(*slot, level, [x >> bx, y >> by, z >> bz]);
         let page = self.pages.page(tile)?;
@@ -172,7 +175,7 @@ impl<P: Pages> Reader<'_, P> {
     }
 
     #[inline(never)]
-    fn filter_anywhere(&mut self, level: u32, position: [f64; 3], layer: u32) -> Texel {
+    pub(super) fn filter_anywhere(&mut self, level: u32, position: [f64; 3], layer: u32) -> Texel {
         let Texture { layout, sampler, .. } = self.texture;
         let size = layout.desc.level_extent(level).axes();
         let at: [f64; 3] = std::array::from_fn(|i| position[i] * f64::from(size[i]));
@@ -188,46 +191,5 @@ impl<P: Pages> Reader<'_, P> {
             return near;
         }
         mix(near, self.bilinear(level, size, at, slice(z + 1)), (at[2] - 0.5 - z as f64) as f32)
-    }
-
-    /// The mean of a plan's taps on one level. Nearly all are bilinear, and lie in one page or two.
-    #[inline(always)]
-    fn along(&mut self, level: u32, plan: &Plan) -> Texel {
-        let Texture { layout, tile_bits, is_bilinear, texels, .. } = self.texture;
-        let size = [0, 1].map(|i| (layout.desc.extent.axes()[i] >> level).max(1));
-        let fixed = |at: [f64; 3]| [0, 1].map(|i| (at[i] * f64::from(size[i]) * ONE as f64) as i64);
-        let (mut at, step) = (fixed(plan.tap(0)).map(|at| at - ONE / 2), fixed(plan.step));
-        let after = |at: [i64; 2], taps: u32| {
-            [0, 1].map(|i| at[i].wrapping_add(step[i].wrapping_mul(taps.into())))
-        };
-        let (mut sum, mut done) = ([0.0; 4], 0);
-        while done < plan.taps {
-            let first = at.map(|at| at >> ONE.ilog2());
-            let tile = [0, 1].map(|i| first[i] >> tile_bits[i] << tile_bits[i]);
-            // The places at which both texels of a tap are in that tile, on each axis.
-            let ends = [0, 1].map(|i| (tile[i] + (1 << tile_bits[i])).min(size[i].into()) - 1);
-            let is_in_tile = |taps: u32| {
-                let last = after(at, taps).map(|at| at >> ONE.ilog2());
-                (0..2).all(|i| tile[i] <= last[i] && last[i] < ends[i])
-            };
-            let mut taps = plan.taps - done;
-            if *is_bilinear && first[0] >= 0 && first[1] >= 0 && is_in_tile(0) {
-                while !is_in_tile(taps - 1) {
-                    taps -= 1;
-                }
-                if let Some((page, corner, pitch)) =
-                    self.locate(level, [tile[0] as u32, tile[1] as u32, plan.layer])
-                {
-                    let line = Line { start: [0, 1].map(|i| at[i] - tile[i] * ONE), step, taps };
-                    add(&mut sum, texels.sum_along(page, corner, pitch, &line), 1.0);
-                }
-            } else {
-                taps = 1;
-                add(&mut sum, self.filter_anywhere(level, plan.tap(done), plan.layer), 1.0);
-            }
-            at = after(at, taps);
-            done += taps;
-        }
-        if plan.taps > 1 { sum.map(|channel| channel / plan.taps as f32) } else { sum }
     }
 }

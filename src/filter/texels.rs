@@ -3,7 +3,9 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use half::f16;
+use half::slice::{HalfBitsSliceExt, HalfFloatSliceExt};
 
+use super::line::{self, Line};
 use crate::texture::{Encoding, Format, srgb};
 
 /// Stored channels, as linear floats. Those that the format lacks hold anything.
@@ -11,21 +13,11 @@ pub(crate) type Texel = [f32; 4];
 
 /// Pages are atomic words, so that one can be filled while its neighbours are read.
 pub(crate) type Words = [AtomicU64];
-type Table = [f32; 256];
+pub(super) type Table = [f32; 256];
 
 #[inline(always)]
 pub(crate) fn mix(a: Texel, b: Texel, t: f32) -> Texel {
     std::array::from_fn(|c| a[c] * (1.0 - t) + b[c] * t)
-}
-
-/// One texel, in fixed point. That leaves room for a place 2¹⁷ times as far out as the widest texture is wide.
-pub(super) const ONE: i64 = 1 << 20;
-
-/// Bilinear taps within one tile, in fixed point from the centre of its first texel.
-pub(super) struct Line {
-    pub start: [i64; 2],
-    pub step: [i64; 2],
-    pub taps: u32,
 }
 
 pub(super) struct Texels {
@@ -38,6 +30,9 @@ pub(super) struct Texels {
 impl Texels {
     pub fn new(format: Format) -> Self {
         match format.channels().count() {
+            4 if format.encoding() == Encoding::Unorm8 => {
+                Self { sum_along: line::sum_of_bytes, ..Self::of::<Unorm8, 4>() }
+            }
             1 => Self::of_channels::<1>(format.encoding()),
             2 => Self::of_channels::<2>(format.encoding()),
             _ => Self::of_channels::<4>(format.encoding()),
@@ -128,25 +123,32 @@ fn sum_along<C: Channel, const N: usize>(
     page: &Words,
     corner: usize,
     pitch: usize,
-    &Line { start: [mut x, mut y], step, taps }: &Line,
+    line: &Line,
 ) -> Texel {
-    let (mut sum, fraction) = ([0.0; 4], |at: i64| (at & (ONE - 1)) as i32 as f32 / ONE as f32);
-    for _ in 0..taps {
-        let index = corner + (y >> ONE.ilog2()) as usize * pitch + (x >> ONE.ilog2()) as usize;
-        let row = |index| {
-            mix(get::<C, N>(linear, page, index), get::<C, N>(linear, page, index + 1), fraction(x))
-        };
-        super::add(&mut sum, mix(row(index), row(index + pitch), fraction(y)), 1.0);
-        (x, y) = (x + step[0], y + step[1]);
+    let mut sum = [0.0; 4];
+    for (index, [x, y]) in line.taps(corner, pitch) {
+        let [a, b, c, d] = C::square::<N>(linear, page, index, pitch);
+        super::add(&mut sum, mix(mix(a, b, x), mix(c, d, x), y), 1.0);
     }
     sum
 }
 
-trait Channel {
+trait Channel: Sized {
     const BYTES: usize;
 
     /// From the low bits. `is_last` is for the last of several channels, which may be alpha.
     fn decode(linear: &Table, bits: u32, is_last: bool) -> f32;
+
+    /// A texel, the next, and the two below them.
+    #[inline(always)]
+    fn square<const N: usize>(linear: &Table, page: &Words, at: usize, pitch: usize) -> [Texel; 4] {
+        [
+            get::<Self, N>(linear, page, at),
+            get::<Self, N>(linear, page, at + 1),
+            get::<Self, N>(linear, page, at + pitch),
+            get::<Self, N>(linear, page, at + pitch + 1),
+        ]
+    }
 }
 
 /// Each byte over 255. Looking it up is quicker than dividing.
@@ -192,6 +194,16 @@ impl Channel for f16 {
 
     fn decode(_: &Table, bits: u32, _: bool) -> f32 {
         f16::from_bits(bits as u16).to_f32()
+    }
+
+    /// Halves are converted much faster together.
+    #[inline(always)]
+    fn square<const N: usize>(_: &Table, page: &Words, at: usize, pitch: usize) -> [Texel; 4] {
+        let word = |at: usize| page[at * N / 4].load(Relaxed) >> (at * N % 4 * 16);
+        let words = [word(at), word(at + 1), word(at + pitch), word(at + pitch + 1)];
+        let (halves, mut texels) = (bytemuck::cast::<_, [u16; 16]>(words), [[0.0; 4]; 4]);
+        halves.reinterpret_cast::<f16>().convert_to_f32_slice(texels.as_flattened_mut());
+        texels
     }
 }
 

@@ -7,7 +7,7 @@ use std::ops::Range;
 use super::stack::Sheet;
 use crate::codec::Samples;
 use crate::codec::color::{Color, Model, add_alpha, packed};
-use crate::source::{Bands, Prefetched, SampleType, StoredLevel, zeroed};
+use crate::source::{Bands, Prefetched, SampleType, StoredLevel, keep_leading, zeroed};
 use crate::texture::{Channels, Extent, Region};
 use crate::{Result, TileCoding};
 
@@ -182,8 +182,10 @@ impl Page {
     fn copy_bands(&self, lines: &[&[u8]], first: usize, out: &mut [u8]) {
         let (samples, size) = (self.grid.samples, self.sample_type().bytes());
         let (is_packed, texel) = (samples.bits != 8 * size, self.bands.len() * size);
-        if !is_packed && !samples.is_planar && self.bands.iter().copied().eq(0..samples.count) {
-            return out.copy_from_slice(&lines[0][first * texel..][..out.len()]);
+        if !is_packed && !samples.is_planar && self.bands.iter().copied().eq(0..self.bands.len()) {
+            let stored = samples.count * size;
+            let line = &lines[0][first * stored..][..out.len() / texel * stored];
+            return keep_leading(line, stored, texel, out);
         }
         for (band, &sample) in self.bands.iter().enumerate() {
             let (line, offset) =
@@ -194,7 +196,13 @@ impl Page {
                 match is_packed {
                     true => out
                         .copy_from_slice(&packed(line, index, samples.bits).to_le_bytes()[..size]),
-                    false => out.copy_from_slice(&line[index * size..][..size]),
+                    // A copy of a known size is many times as fast.
+                    false => match size {
+                        1 => out[0] = line[index],
+                        2 => out[..2].copy_from_slice(&line[2 * index..][..2]),
+                        4 => out[..4].copy_from_slice(&line[4 * index..][..4]),
+                        _ => out.copy_from_slice(&line[index * size..][..size]),
+                    },
                 }
             }
         }

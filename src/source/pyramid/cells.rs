@@ -6,7 +6,7 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 use super::cache::Texels;
-use super::{Plane, Purpose, Pyramid, Reading, Storage, Watch};
+use super::{Plane, Purpose, Pyramid, Reading, Watch};
 use crate::Result;
 use crate::source::Prefetched;
 use crate::texture::{Extent, Region};
@@ -83,10 +83,8 @@ impl Pyramid {
         (cell, needed): (Region, Region),
         visit: impl FnOnce(Region, &[u8]),
     ) -> bool {
-        let coding =
-            self.coding_of(plane).filter(|_| matches!(self.storage(), Storage::Texels(..)));
         let Some((coding, tile)) =
-            coding.filter(|coding| coding.is_jpeg()).zip(self.small_tile(plane))
+            self.coding_of(plane).filter(|coding| coding.is_jpeg()).zip(self.small_tile(plane))
         else {
             return false;
         };

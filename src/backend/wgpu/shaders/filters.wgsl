@@ -1,12 +1,5 @@
 // A renderer's filters: bicubic, stochastic, with derivatives, and by direction.
 
-// The last tile that a sample has read from, which most of its texels share.
-struct MiptailVisited {
-    key: vec2u,
-    page: u32,
-    has_missed: bool,
-}
-
 // The stored channels of a texel, for a sample that asked for levels up to `last`. One outside the level is
 // the border.
 fn miptail_read_one(r: MiptailRecord, w: MiptailWindow, level: u32, last: u32, at: vec3i, visited: ptr<function, MiptailVisited>) -> vec4f {

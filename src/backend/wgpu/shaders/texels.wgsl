@@ -40,7 +40,7 @@ fn miptail_anchored_at(origin: vec2i, offset: vec2f) -> MiptailPlace {
 fn miptail_fold_coordinate(coordinate: f32, address: u32) -> f32 {
     var u = miptail_nan_to_zero(coordinate);
     if address == MIPTAIL_BORDER {
-        return clamp(u, -1.0, 2.0);
+        return clamp(u, -2.0, 3.0);
     } else if address == MIPTAIL_CLAMP || (u >= 0.0 && u <= 1.0) {
         return saturate(u);
     }
@@ -65,7 +65,7 @@ fn miptail_fold_anchor(origin: i32, offset: f32, side: u32, address: u32) -> Mip
     let i = clamp(origin, -0x40000000, 0x40000000) + steps;
     let end = i32(side);
     if u32(i) < side || address == MIPTAIL_BORDER {
-        return MiptailAnchor(clamp(i, -end - 1, 2 * end), rest);
+        return MiptailAnchor(clamp(i, -2 * end - 1, 3 * end), rest);
     } else if address == MIPTAIL_CLAMP {
         return MiptailAnchor(select(end - 1, 0, i < 0), select(1.0, 0.0, i < 0));
     }

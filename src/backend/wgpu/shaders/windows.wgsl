@@ -83,6 +83,13 @@ fn miptail_kernel(r: MiptailRecord, interpolation: u32, level: u32) -> u32 {
     return select(select(2u, 1u, miptail_filter(r) == MIPTAIL_POINT), 4u, is_cubic);
 }
 
+// The last tile that a sample has read from, which most of its texels share.
+struct MiptailVisited {
+    key: vec2u,
+    page: u32,
+    has_missed: bool,
+}
+
 struct MiptailWindow {
     kernel: u32,
     // The size of the level.
@@ -145,7 +152,11 @@ fn miptail_mirroring(r: MiptailRecord, p: MiptailPlace) -> vec2f {
 
 fn miptail_window_at(e: MiptailEntry, p: MiptailPlace, level: u32, kernel: u32) -> MiptailWindow {
     let size = max(e.r.extent >> vec3u(level), vec3u(1u));
-    let on_level = miptail_on_level(e.r, miptail_folded(e.r, p), level, size, 0.0);
+    // From the very edge, a cubic window would reach texels that it does not from outside. So a clamp is
+    // folded as a border is, whose number has one more bit.
+    var bordered = e.r;
+    bordered.bits |= (e.r.bits & ((MIPTAIL_CLAMP | (MIPTAIL_CLAMP << MIPTAIL_ADDRESS_BITS)) << MIPTAIL_ADDRESS_AT)) << 1u;
+    let on_level = miptail_on_level(e.r, miptail_folded(bordered, p), level, size, 0.0);
     var w = miptail_window(kernel, size.xy, on_level.base.xy, on_level.at.xy);
     w.heading = vec2f(size.xy) * miptail_mirroring(e.r, p) * select(vec2f(1.0, e.v_sign), 1.0 / e.r.size, p.is_anchored);
     return w;
