@@ -1,13 +1,14 @@
 """Writing files that read quickly."""
 
-import os
 import warnings
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 from . import _native
 from ._image import Image
-from ._options import Name, Opening, Wrap, both_axes, count_of_threads, whole
+from ._options import Name, Opening, Wrap, as_text, both_axes, count_of_threads, whole
+
+ENDINGS = (".tif", ".tiff", ".btf", ".tx", ".dds", ".ktx2")
 
 
 class Baking(NamedTuple):
@@ -56,6 +57,11 @@ def bake(
     """
     if quality is not None and compression != "jpeg":
         raise ValueError('`quality` needs compression="jpeg"')
+    if progress is not None and not callable(progress):
+        raise TypeError("`progress` is a function of two numbers")
+    output = as_text(output)
+    if "://" in output or not output.lower().endswith(ENDINGS):
+        raise ValueError("the output is a local file that is named .tif, .tx, .dds or .ktx2")
     baking = Baking(
         compression,
         85 if quality is None else whole("quality", quality, 1, 100),
@@ -65,7 +71,7 @@ def bake(
         force,
     )
     name, opening = name_and_opening(source)
-    is_written, notes = _native.bake(name, opening, os.fsdecode(output), baking, progress)
+    is_written, notes = _native.bake(name, opening, output, baking, progress)
     for note in notes:
         warnings.warn(note, stacklevel=2)
     return is_written
@@ -74,4 +80,4 @@ def bake(
 def name_and_opening(source: Name | Image) -> tuple[str, Opening]:
     if isinstance(source, Image):
         return source._name, source._opening
-    return os.fsdecode(source), Opening()
+    return as_text(source), Opening()

@@ -2,8 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from types import MappingProxyType
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, Protocol, SupportsIndex, TypeAlias, TypeVar, overload
 
 import numpy as np
@@ -12,9 +11,11 @@ from numpy.typing import ArrayLike, NDArray
 from . import _native
 from ._errors import FileError
 from ._facts import Axis, Georeference, Picture
+from ._files import note_use, version_of
 from ._level import Level
 from ._options import AxisKind, Name, Opening, Remote, count_of_threads, gpu_number, located, whole
 from ._preview import preview
+from ._properties import objective_power, standard_properties
 
 Mode: TypeAlias = Literal["native", "rgb", "rgba", "float"]
 Plane: TypeAlias = int | Mapping[AxisKind, int | str] | None
@@ -23,13 +24,6 @@ Fill: TypeAlias = float | Sequence[float] | None
 
 # The region reader's own limit on how far a corner can be from the picture's.
 FARTHEST = 2**40
-OBJECTIVE_PROPERTIES = (
-    "aperio.AppMag",
-    "hamamatsu.SourceLens",
-    "ventana.Magnification",
-    "leica.objective",
-    "dicom.ObjectiveLensPower",
-)
 
 
 class DLPackTensor(Protocol):
@@ -91,6 +85,8 @@ def open(
     """
     if isinstance(channels, str):
         raise TypeError('`channels` is a list of names, such as ["R", "G", "B"]')
+    if not isinstance(remote, Remote | None):
+        raise TypeError("`remote` is a `miptail.Remote`")
     opening = Opening(
         picture=None if picture is None else str(picture),
         planes=tuple((axis, str(plane)) for axis, plane in (planes or {}).items()),
@@ -104,8 +100,17 @@ def open(
         remote=remote or Remote(),
     )
     cache_bytes = whole("cache_bytes", cache_bytes, 0, 2**62)
-    image = Image(located(name), opening, cache_bytes, count_of_threads(threads))
+    image = unopened(located(name), opening, cache_bytes, count_of_threads(threads))
     image._reader()
+    return image
+
+
+def unopened(name: str, opening: Opening, cache_bytes: int, threads: int | None) -> "Image":
+    """An image that opens its file when it is first used."""
+    image = object.__new__(Image)
+    image._name, image._opening = name, opening
+    image._cache_bytes, image._threads = cache_bytes, threads
+    image._process, image._open_reader, image._known = 0, None, {}
     return image
 
 
@@ -117,29 +122,41 @@ class Image:
 
     __module__ = "miptail"
 
-    def __init__(self, name: str, opening: Opening, cache_bytes: int, threads: int | None) -> None:
-        self._name, self._opening = name, opening
-        self._cache_bytes, self._threads = cache_bytes, threads
-        # The process that has it open. It is `None` once this is closed.
-        self._process: int | None = 0
-        self._open_reader: _native.Reader | None = None
-        self._known: dict[str, Any] = {}
+    _name: str
+    _opening: Opening
+    _cache_bytes: int
+    _threads: int | None
+    # The process that has it open. It is `None` once this is closed.
+    _process: int | None
+    _open_reader: _native.Reader | None
+    _known: dict[str, Any]
+
+    def __init__(self, *arguments: object, **options: object) -> None:
+        raise TypeError("an image is made by `miptail.open`")
 
     def __reduce__(self) -> tuple[Any, ...]:
         arguments = (self._name, self._opening, self._cache_bytes, self._threads)
-        return Image, arguments, {"_known": self._facts}
+        return unopened, arguments, {"_known": self._facts}
 
     def _reader(self) -> _native.Reader:
         if self._process is None:
             raise ValueError("the image is closed")
         reader = self._open_reader
         if reader is None or self._process != os.getpid():
+            version = version_of(self._name)
             reader = _native.Reader(self._name, self._opening, self._cache_bytes, self._threads)
-            facts = reader.describe() | {"bands": reader.bands("native")}
-            if self._known and any(facts[key] != self._known[key] for key in ("levels", "bands")):
+            facts = reader.describe() | {"bands": reader.bands("native"), "version": version}
+            # As text, so that a `nodata` of NaN equals itself.
+            if self._known and repr(facts) != repr(self._known):
                 raise FileError(f"{facts['name']}: the file has changed since it was opened")
             self._open_reader, self._known, self._process = reader, facts, os.getpid()
+        note_use(self)
         return reader
+
+    def _release(self) -> None:
+        reader = self._open_reader
+        if reader is not None and self._process == os.getpid():
+            reader.release()
 
     @property
     def _facts(self) -> dict[str, Any]:
@@ -220,9 +237,9 @@ class Image:
         return tuple(self._facts["channels"])
 
     @property
-    def properties(self) -> Mapping[str, str]:
-        """What the scanner or the writer recorded, such as "aperio.AppMag"."""
-        return MappingProxyType(dict(self._facts["properties"]))
+    def properties(self) -> dict[str, str]:
+        """What the file records, such as "aperio.AppMag", and OpenSlide's "openslide.mpp-x" and the like."""
+        return standard_properties(self) | dict(self._facts["properties"])
 
     @property
     def mpp(self) -> tuple[float, float] | None:
@@ -233,11 +250,7 @@ class Image:
     @property
     def objective_power(self) -> float | None:
         """The magnification of the scanner's lens, if the file says."""
-        texts = (self.properties.get(name, "") for name in OBJECTIVE_PROPERTIES)
-        try:
-            return float(next(filter(None, texts), ""))
-        except ValueError:
-            return None
+        return objective_power(dict(self._facts["properties"]))
 
     @property
     def georeference(self) -> Georeference | None:
@@ -306,7 +319,8 @@ class Image:
             mode: "native" gives all the file's bands in its own type. "rgb" and "rgba" give bytes,
                 and "float" gives linear RGBA.
             fill: What stands past the edges, for all bands or for each of up to four. It is 0 or
-                `nodata` by default. "rgb" also has it behind whatever is transparent.
+                `nodata` by default. "rgb" also has it behind whatever is transparent, such as
+                tiles that were not scanned, which "native" gives as 0.
             resize: A width and height to resample it to.
         """
         if np.shape(location) != (2,):
@@ -430,7 +444,7 @@ class Image:
             level % self.level_count,
             sides(size, 0 if resize is None else 1),
             None if resize is None else sides(resize, 1),
-            None if fill is None else four_values(fill),
+            None if fill is None else four_values(fill, mode, self._reader().bands(mode)[1]),
             mode,
         )
 
@@ -462,12 +476,9 @@ class Image:
             return np.empty(shape, dtype)
         return self._reader().read(batch).view(dtype).reshape(shape)
 
-    def _read_planes(
-        self, level: int, planes: Iterable[int], corner: tuple[int, int], size: tuple[int, int]
-    ) -> NDArray[Any]:
-        """One rectangle of several planes, given in pixels of its own level."""
-        places = np.array([(*corner, plane) for plane in planes], np.int64).reshape(-1, 3)
-        return self._read(Batch(places, level, size))
+    def _read_places(self, level: int, places: ArrayLike, size: tuple[int, int]) -> NDArray[Any]:
+        """Rectangles that are each given by an x and a y in pixels of their level, and a plane."""
+        return self._read(Batch(np.ascontiguousarray(places, np.int64), level, size))
 
     def __repr__(self) -> str:
         (width, height), planes = self.dimensions, self.plane_count
@@ -492,7 +503,9 @@ class AssociatedImages(Mapping[str, NDArray[Any]]):
     def __getitem__(self, name: str) -> NDArray[Any]:
         slide, number = self._slide, str(self._numbers[name])
         opening = Opening(picture=number, remote=slide._opening.remote)
-        with Image(slide._name, opening, slide._cache_bytes, slide._threads) as picture:
+        # That fails if the slide is closed.
+        slide._reader()
+        with unopened(slide._name, opening, slide._cache_bytes, slide._threads) as picture:
             return picture.read_region((0, 0), 0, picture.dimensions)
 
     def __contains__(self, name: object) -> bool:
@@ -514,9 +527,15 @@ def sides(size: Size, least: int) -> tuple[int, int]:
     return whole("a width", size[0], least), whole("a height", size[1], least)
 
 
-def four_values(fill: float | Sequence[float]) -> tuple[float, ...]:
-    """The last value stands for those that are left out."""
+def four_values(fill: float | Sequence[float], mode: str, dtype: str) -> tuple[float, ...]:
+    """Three values are an opaque colour. Otherwise the last stands for those that are left out."""
     values = [float(value) for value in np.ravel(fill)]
     if not 1 <= len(values) <= 4:
         raise ValueError("a fill has one to four values")
+    if np.dtype(dtype).kind != "f":
+        limits = np.iinfo(dtype)
+        if not all(limits.min <= value <= limits.max for value in values):
+            raise ValueError(f"a fill of {fill} does not fit in {dtype}")
+    if len(values) == 3 and mode in ("rgba", "float"):
+        values.append(255 if mode == "rgba" else 1)
     return tuple(values + values[-1:] * (4 - len(values)))

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -72,7 +72,23 @@ class Level:
 
     def __getitem__(self, key: Any) -> Any:
         picked, rest = split_index(key, self.shape)
+        count = self._plane_axes + 2
+        if len(rest) >= count and all(np.asarray(part).dtype.kind == "i" for part in rest[:count]):
+            # Scattered points would otherwise read every crossing of their rows and columns.
+            points = np.broadcast(*rest[:count])
+            if 0 < 16 * points.size < math.prod(map(len, picked[:count])):
+                places = [each[part] for each, part in zip(picked[:count], rest)]
+                pixels = self._read_points(np.broadcast_arrays(*places))
+                pixels = pixels.take(picked[count], axis=1) if picked[count:] else pixels
+                return pixels[(np.arange(points.size).reshape(points.shape), *rest[count:])]
         return self._read(picked)[rest]
+
+    def _read_points(self, places: Sequence[NDArray[np.intp]]) -> NDArray[Any]:
+        """A row for each pixel, from its position along each axis but the bands."""
+        *on_axes, ys, xs = map(np.ravel, places)
+        sides = self.shape[: self._plane_axes]
+        planes = np.ravel_multi_index(on_axes, sides) if sides else np.zeros_like(xs)
+        return self._image._read_places(self._index, np.stack([xs, ys, planes], 1), (1, 1))[:, 0, 0]
 
     def _read(self, picked: list[NDArray[np.intp]]) -> NDArray[Any]:
         """The samples at every combination of some rising positions along each axis."""
@@ -88,7 +104,8 @@ class Level:
         ) -> NDArray[Any]:
             left, top = int(columns[0]), int(rows[0])
             size = int(columns[-1]) + 1 - left, int(rows[-1]) + 1 - top
-            return self._image._read_planes(self._index, planes, (left, top), size)
+            places = [(left, top, plane) for plane in planes]
+            return self._image._read_places(self._index, places, size)
 
         is_box = all(each[-1] - each[0] == len(each) - 1 for each in (rows, columns))
         if is_box and shape[count + 2 :] == self.shape[count + 2 :]:
@@ -147,6 +164,8 @@ def as_part(part: Any) -> Any:
     array = np.asarray(part)
     if array.size and array.dtype.kind not in "biu":
         raise IndexError("an index is whole numbers, slices, masks, `...` and `None`")
+    if array.dtype == np.uint64 and array.max(initial=0) > np.iinfo(np.intp).max:
+        raise IndexError("an index is out of bounds")
     return array if array.dtype == bool else array.astype(np.intp)
 
 

@@ -1,5 +1,6 @@
 """Settings that several calls share, and their checks."""
 
+import numbers
 import operator
 import os
 import re
@@ -32,7 +33,7 @@ class Remote:
         cloud_credentials: Where there are no keys, gets them from the cloud's instance metadata.
     """
 
-    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False, hash=False)
     timeout: float = 30.0
     retries: int = 3
     endpoint: str | None = field(default=None, repr=False)
@@ -48,7 +49,11 @@ class Remote:
         ):
             raise ValueError("give both `key_id` and `secret`, or neither and no `session_token`")
         whole("retries", self.retries)
+        if not isinstance(self.timeout, numbers.Real) or not self.timeout > 0:
+            raise ValueError(f"`timeout` is a number of seconds over 0, not {self.timeout!r}")
         object.__setattr__(self, "headers", dict(self.headers))
+        if not all(isinstance(text, str) for header in self.headers.items() for text in header):
+            raise TypeError("the name and the value of a header are strings")
 
 
 @dataclass(frozen=True)
@@ -67,9 +72,17 @@ class Opening:
     remote: Remote = field(default_factory=Remote)
 
 
+def as_text(name: Name) -> str:
+    """The message shows no part of an address, whose query may be a secret."""
+    text = os.fsdecode(name)
+    if re.match(r"(https?|s3):[/\\](?!/)", text, re.IGNORECASE):
+        raise ValueError("an address is given as a string, since a `Path` drops one of its slashes")
+    return text
+
+
 def located(name: Name) -> str:
     """An address as it is, or a path that stays right when the working directory changes."""
-    text = os.fsdecode(name)
+    text = as_text(name)
     return text if "://" in text or os.path.isabs(text) else os.path.join(os.getcwd(), text)
 
 

@@ -1,7 +1,6 @@
 """Textures that are larger than the memory that they are sampled from."""
 
 import math
-import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from . import _native
 from ._image import Image, Size, sides
-from ._options import Name, Opening, Wrap, both_axes, count_of_threads, gpu_number, whole
+from ._options import Name, Opening, Wrap, as_text, both_axes, count_of_threads, gpu_number, whole
 
 
 class Sampling(NamedTuple):
@@ -47,7 +46,8 @@ class Streamer:
     A sample whose tile is missing comes from a coarser level, and says that it is not exact.
 
     Args:
-        backend: "atlas" and "sparse" are on a GPU. "auto" takes "atlas" if it can, and else "cpu".
+        backend: "atlas" and "sparse" are on a GPU. "auto" takes "atlas", or "cpu" if there is no
+            GPU and `device` names none.
         device: "cuda" or "cuda:N", for the backends that are on a GPU.
         budget_bytes: The memory for tiles and tables.
         workers: How many threads read tiles.
@@ -59,11 +59,12 @@ class Streamer:
         self,
         backend: Literal["auto", "atlas", "sparse", "cpu"] = "auto",
         *,
-        device: object = "cuda",
+        device: object = None,
         budget_bytes: int = 512 << 20,
         workers: int | None = None,
     ) -> None:
-        gpu = 0 if backend == "cpu" else gpu_number(device)
+        backend = "atlas" if backend == "auto" and device is not None else backend
+        gpu = 0 if backend == "cpu" else gpu_number("cuda" if device is None else device)
         if gpu is None:
             raise ValueError('a streamer is put on the CPU with backend="cpu"')
         budget_bytes = whole("budget_bytes", budget_bytes, 0, 2**62)
@@ -97,11 +98,11 @@ class Streamer:
         sampling = Sampling(filter, whole("anisotropy", anisotropy), both_axes(wrap), v_up, raw)
         if isinstance(source, Image):
             return np.uint32(self._native.add_open(source._reader(), sampling))
-        return np.uint32(self._native.add_named(os.fsdecode(source), Opening(), sampling))
+        return np.uint32(self._native.add_named(as_text(source), Opening(), sampling))
 
     def remove(self, texture: SupportsIndex) -> None:
         """Removes a texture, and frees its tiles."""
-        self._native.remove(texture)
+        self._native.remove(whole("a texture", texture))
 
     @contextmanager
     def frame(self, stream: Any = None) -> Iterator[Frame]:

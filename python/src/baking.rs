@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use miptail::{BakeOptions, Block, Compression};
 use parking_lot::Mutex;
@@ -76,7 +77,8 @@ pub fn bake(
             .zip(counts)
             .map_or(Ok(()), |(progress, counts)| progress.call1(counts).map(drop))
     };
-    let outcome = task.finish(py, report)?;
+    // A bake that is still waiting for a server by then removes its temporary file later.
+    let outcome = task.finish(py, Duration::from_secs(1), report)?;
     report().map(|()| outcome)
 }
 

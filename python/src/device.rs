@@ -49,6 +49,11 @@ fn is_forked() -> bool {
 }
 
 impl Device {
+    /// Whether there is a GPU, even one that this process cannot use.
+    pub fn exists(ordinal: usize) -> bool {
+        is_forked() || !matches!(miptail::cuda::open(ordinal), Err(miptail::Error::NoGpu(_)))
+    }
+
     pub fn open(ordinal: usize) -> PyResult<&'static Self> {
         if is_forked() {
             return Err(GpuError::new_err(

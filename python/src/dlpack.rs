@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use miptail::SampleType;
-use pyo3::exceptions::{PyBufferError, PyValueError};
+use pyo3::exceptions::{PyBufferError, PyTypeError, PyValueError};
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyCapsule, PyTuple};
@@ -193,6 +193,11 @@ pub struct Borrowed {
 impl Borrowed {
     /// Fails unless the tensor has this shape. Its library has the device's stream wait for the current one.
     pub fn new(out: &Bound<PyAny>, shape: &Shape) -> PyResult<(&'static Device, Self)> {
+        if out.is_instance_of::<DeviceArray>() {
+            return Err(PyTypeError::new_err(
+                "a DeviceArray does not know the stream that uses it: give `out` the tensor that was made of it",
+            ));
+        }
         let (py, (kind, ordinal)) =
             (out.py(), out.call_method0("__dlpack_device__")?.extract::<(i32, usize)>()?);
         if kind != CUDA {

@@ -20,19 +20,15 @@ fn classified(error: &Error, text: String) -> PyErr {
             // Python chooses the subclass by the number.
             Some(number) => PyOSError::new_err((
                 number,
-                cause.kind().to_string(),
+                cause.to_string().replace(&format!(" (os error {number})"), ""),
                 path.clone().into_os_string(),
             )),
             None => std::io::Error::new(cause.kind(), text).into(),
         },
         Error::File { is_transient: true, .. } => PyConnectionError::new_err(text),
-        Error::File { reason, .. } => {
-            match reason.strip_prefix("the server answered ").and_then(|rest| rest.get(..3)) {
-                Some("404" | "410") => PyFileNotFoundError::new_err(text),
-                Some("401" | "403") => PyPermissionError::new_err(text),
-                _ => FileError::new_err(text),
-            }
-        }
+        Error::File { status: Some(404 | 410), .. } => PyFileNotFoundError::new_err(text),
+        Error::File { status: Some(401 | 403), .. } => PyPermissionError::new_err(text),
+        Error::File { .. } => FileError::new_err(text),
         Error::Invalid(_) | Error::UnknownTexture(_) => PyValueError::new_err(text),
         Error::Unsupported(_) => PyNotImplementedError::new_err(text),
         Error::NoGpu(_) | Error::Driver { .. } => GpuError::new_err(text),

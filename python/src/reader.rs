@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use miptail::{Crop, PixelSize, PixelType, ReaderOptions, RegionReader, TileSource};
 use numpy::{PyArray1, PyReadonlyArray2};
@@ -101,6 +102,11 @@ impl Reader {
             })
         };
         Task::start(open)?.wait(py)
+    }
+
+    /// Closes its file until the next read.
+    fn release(&self) -> PyResult<()> {
+        self.regions.get().map(|regions| regions.source().release())
     }
 
     /// The number of bands in a pixel, and NumPy's name for their type.
@@ -206,7 +212,7 @@ impl Reader {
             // has had the device's stream wait for its earlier uses.
             unsafe { device.read(&regions.interrupted_by(flag), &crops, pixels, out) }.map(drop)
         };
-        Task::start(read)?.finish(out.py(), || Ok(()))
+        Task::start(read)?.finish(out.py(), Duration::MAX, || Ok(()))
     }
 }
 

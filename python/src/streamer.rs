@@ -129,7 +129,7 @@ impl Streamer {
                 &["auto", "sparse", "atlas", "cpu"].map(|name| (name, ())),
             )?;
             let backend = match backend.as_str() {
-                "auto" => on_gpu(Cuda::atlas).unwrap_or_else(|_| Cpu::new().into()),
+                "auto" if Device::exists(ordinal) => on_gpu(Cuda::atlas)?,
                 "sparse" => on_gpu(Cuda::sparse)?,
                 "atlas" => on_gpu(Cuda::atlas)?,
                 _ => Cpu::new().into(),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use pyo3::exceptions::PyRuntimeError;
@@ -36,9 +36,19 @@ impl<T: Send + 'static> Task<T> {
     }
 
     /// For work whose effects the caller would see. After a signal, or an exception from `meanwhile`, it waits
-    /// for the work to stop, unless a second signal comes.
-    pub fn finish(self, py: Python, meanwhile: impl FnMut() -> PyResult<()>) -> PyResult<T> {
-        self.poll(py, meanwhile).or_else(|error| self.poll(py, || Ok(())).and(Err(error)))?
+    /// for the work to stop, until `patience` has passed or a second signal comes.
+    pub fn finish(
+        self,
+        py: Python,
+        patience: Duration,
+        meanwhile: impl FnMut() -> PyResult<()>,
+    ) -> PyResult<T> {
+        self.poll(py, meanwhile).or_else(|error| {
+            let started = Instant::now();
+            let give_up =
+                || if started.elapsed() < patience { Ok(()) } else { Err(error.clone_ref(py)) };
+            self.poll(py, give_up).and(Err(error))
+        })?
     }
 
     /// The outer error is the caller's own, and cancels the work.

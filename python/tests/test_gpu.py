@@ -74,6 +74,10 @@ def test_a_tensor_is_filled_after_the_work_on_its_stream(torch, slide, patches):
             assert slide.read_regions(CORNERS, 0, SIZE, out=out) is out
             assert (before == 7).all()
             assert_array_equal(out.cpu().numpy(), patches)
+    with pytest.raises(TypeError, match="stream"):
+        slide.read_regions(
+            CORNERS, 0, SIZE, out=slide.read_regions(CORNERS, 0, SIZE, device="cuda")
+        )
     for unfit in (out[1:], out.float(), out.transpose(1, 2)):
         with pytest.raises(ValueError, match="contiguous"):
             slide.read_regions(CORNERS, 0, SIZE, out=unfit)

@@ -53,6 +53,23 @@ def test_any_index_gives_what_numpy_gives(tmp_path, monkeypatch, stack, has_plan
                 assert_array_equal(level[key], expected, strict=True, err_msg=str(key))
 
 
+def test_scattered_points_are_read_one_by_one(monkeypatch, stack, slide_path, slide_pixels):
+    monkeypatch.delattr(miptail.Level, "_read")
+    ys, xs = np.random.default_rng(8).integers(-70, 70, (2, 5, 8))
+    for path, samples, keys in [
+        (stack[0], stack[1], [(ys % 2, xs % 3, ys, xs)]),
+        (
+            slide_path,
+            slide_pixels,
+            [(ys, xs), (ys, xs, 1), (ys, xs, xs % 3), (ys, xs, None, slice(1, 3))],
+        ),
+    ]:
+        for key in keys:
+            assert_array_equal(miptail.open(path).levels[0][key], samples[key], strict=True)
+    with pytest.raises(IndexError):
+        miptail.open(slide_path).levels[0][2**64 - 1, 0]
+
+
 def test_dask_takes_a_level(slide_path, slide_pixels):
     lazy = dask.array.from_array(miptail.open(slide_path).levels[0])
     assert_array_equal(lazy.rechunk(500).max(axis=0).compute(), slide_pixels.max(axis=0))

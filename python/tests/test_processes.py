@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import pickle
+import resource
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -94,7 +95,8 @@ def test_a_pickle_keeps_its_choices_and_finds_its_file_from_another_folder(
 def test_a_pickle_refuses_a_file_that_has_changed(tmp_path, slide_pixels):
     tifffile.imwrite(tmp_path / "a.tif", slide_pixels[:9])
     pickled = pickle.dumps(miptail.open(tmp_path / "a.tif"))
-    tifffile.imwrite(tmp_path / "a.tif", slide_pixels[:8])
+    tifffile.imwrite(tmp_path / "a.tif", slide_pixels[9:18])
+    os.utime(tmp_path / "a.tif", (0, 0))
     with pytest.raises(miptail.FileError, match="changed") as raised:
         pickle.loads(pickled).levels[0][0]
     assert type(pickle.loads(pickle.dumps(raised.value))) is miptail.FileError
@@ -115,21 +117,40 @@ def terminal():
     signal.signal(signal.SIGINT, inherited)
 
 
-@pytest.mark.usefixtures("terminal")
-def test_ctrl_c_ends_a_read_that_waits_for_a_server(server, slide_path, slide_pixels):
+def press_ctrl_c(server):
+    if server.was_asked.wait(60):
+        os.kill(os.getpid(), signal.SIGINT)
+
+
+def test_ctrl_c_ends_a_read_that_waits_for_a_server(terminal, server, slide_path, slide_pixels):
     """The server is a thread of this process, so this also needs the GIL to be released."""
     address = f"{server.url}/slide.svs"
     slide = miptail.open(address)
 
-    def press_ctrl_c():
-        if server.was_asked.wait(60):
-            os.kill(os.getpid(), signal.SIGINT)
-
     for call in [lambda: slide.levels[0][...], lambda: miptail.open(address)]:
         server.may_answer.clear()
         server.was_asked.clear()
-        threading.Thread(target=press_ctrl_c).start()
+        threading.Thread(target=press_ctrl_c, args=[server]).start()
         with pytest.raises(KeyboardInterrupt):
             call()
         server.may_answer.set()
         assert_array_equal(slide.levels[0], slide_pixels)
+
+
+def test_ctrl_c_ends_a_bake_that_waits_for_a_server(terminal, server, slide_path, tmp_path):
+    server.may_answer.clear()
+    threading.Thread(target=press_ctrl_c, args=[server]).start()
+    with pytest.raises(KeyboardInterrupt):
+        miptail.bake(f"{server.url}/slide.svs", tmp_path / "out.tif")
+    assert not (tmp_path / "out.tif").exists()
+
+
+def test_a_dataset_can_have_more_slides_than_the_process_has_descriptors(slide_path, slide_pixels):
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (200, limits[1]))
+    try:
+        slides = [miptail.open(slide_path, cache_bytes=0) for _ in range(210)]
+        for slide in slides + slides[:2]:
+            assert_array_equal(slide.read_region((0, 0), 0, (1, 1)), slide_pixels[:1, :1])
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)

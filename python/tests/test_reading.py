@@ -1,5 +1,7 @@
 """Images and their regions, against OpenSlide and tifffile."""
 
+from pathlib import Path
+
 import imagecodecs
 import miptail
 import numpy as np
@@ -16,6 +18,9 @@ def test_a_slide_is_what_openslide_says(slide_path):
     for downsample in (0.5, 1, 3.99, 4, 15, 100):
         best = theirs.get_best_level_for_downsample(downsample)
         assert ours.get_best_level_for_downsample(downsample) == best
+    for name in ("mpp-x", "objective-power", "level-count", "level[2].downsample"):
+        own, other = (float(slide.properties[f"openslide.{name}"]) for slide in (ours, theirs))
+        assert own == pytest.approx(other)
     assert ours.properties["aperio.AppMag"] == theirs.properties["aperio.AppMag"]
     assert (ours.mpp, ours.objective_power) == (pytest.approx((0.499, 0.499)), 20)
     assert sorted(ours.associated_images) == ["label", "macro", "thumbnail"]
@@ -30,6 +35,19 @@ def test_a_region_is_openslides(slide_path, location, level):
     slide = miptail.open(slide_path)
     assert_array_equal(slide.read_region(location, level, (300, 200), mode="rgba"), theirs)
     assert_array_equal(slide.read_region(location, level, (300, 200)), theirs[..., :3])
+
+
+def test_a_fill_of_three_values_is_opaque(slide_path):
+    pixel = miptail.open(slide_path).read_region((-1, 0), 0, (1, 1), mode="rgba", fill=(255, 9, 0))
+    assert pixel.tolist() == [[[255, 9, 0, 255]]]
+
+
+def test_an_address_where_a_path_belongs_is_refused_and_not_shown(server, slide_path):
+    address = f"{server.url}/a.tif?sig=hush"
+    for call in [lambda: miptail.open(Path(address)), lambda: miptail.bake(slide_path, address)]:
+        with pytest.raises(ValueError) as raised:
+            call()
+        assert "hush" not in str(raised.value)
 
 
 def test_a_location_moves_to_the_nearest_pixel_of_its_level(slide_path):
@@ -155,6 +173,7 @@ def test_a_damaged_tile_costs_only_its_own_regions(tmp_path, slide_path, slide_p
         ({"plane": 1}, ValueError),
         ({"plane": {"time": 0}}, ValueError),
         ({"fill": ()}, ValueError),
+        ({"fill": 300}, ValueError),
         ({"resize": (0, 0)}, ValueError),
         ({"device": "tpu"}, ValueError),
         ({"device": "cuda:999"}, miptail.GpuError),
