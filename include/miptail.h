@@ -52,10 +52,6 @@
 
 #define MIPTAIL_LOOKUP_SMART_BICUBIC 64
 
-// It reads one texel of the filter's. The four random numbers that choose it are `level`, and the last of
-// `position`, `ddx` and `ddy`, so it needs MIPTAIL_LOOKUP_GRADIENTS. miptail_lookup_stochastic sets them.
-#define MIPTAIL_LOOKUP_STOCHASTIC 128
-
 // What changes from one plane to the next: the stain, the focal plane, the time, or anything else.
 #define MIPTAIL_AXIS_CHANNEL 0
 
@@ -307,6 +303,16 @@ typedef struct miptail_derivatives {
     uint32_t exact;
 } miptail_derivatives;
 
+// Four numbers from 0 to 1, which choose one texel of a filter's in proportion to its weight. A lookup by
+// direction ignores them, and is filtered in full.
+typedef struct miptail_random {
+    float column;
+    float row;
+    float level;
+    // Along an anisotropic footprint.
+    float place;
+} miptail_random;
+
 // The tiles that a cache has read, dropped and failed to read, and the bytes that it takes.
 typedef struct miptail_cache_stats {
     uint64_t loads;
@@ -442,6 +448,34 @@ typedef struct miptail_ray_hit {
     float dpdv[3];
 } miptail_ray_hit;
 
+// The same where a ray meets a triangle.
+typedef struct miptail_triangle_hit {
+    // The beam's diameter there, and the ray's direction.
+    float width;
+    float direction[3];
+    // The triangle's corners, and the u and v of each.
+    float corners[3][3];
+    float uvs[3][2];
+} miptail_triangle_hit;
+
+// Fills `size` bytes from `offset` on, and returns what a miptail_read_fn does. It is called from several threads at once.
+typedef int32_t (*miptail_read_bytes_fn)(void *user, uint64_t offset, void *bytes, size_t size);
+
+// It can be called from any thread.
+typedef void (*miptail_notify_fn)(void *user);
+
+// A file that only the host can read, such as one in an archive.
+typedef struct miptail_byte_source {
+    uint64_t size;
+    miptail_read_bytes_fn read;
+    // It can be null. It is called once, after the last read, even if the file does not open.
+    miptail_notify_fn release;
+    void *user;
+    // If not 0, each read costs a round trip, so neighbouring ones are merged.
+    uint32_t is_distant;
+    uint64_t reserved[4];
+} miptail_byte_source;
+
 typedef struct miptail_reader_options {
     // The most bytes that decoded tiles are kept in. 64 MiB by default, and at least 16.
     uint64_t cache_budget;
@@ -511,9 +545,6 @@ typedef int32_t (*miptail_read_fn)(void *user,
                                    struct miptail_region region,
                                    void *texels,
                                    size_t size);
-
-// It can be called from any thread.
-typedef void (*miptail_notify_fn)(void *user);
 
 // The tallies of a streamer.
 typedef struct miptail_stats {
@@ -683,6 +714,15 @@ miptail_status miptail_cached_derivatives(const struct miptail_cached_texture *t
                                           const struct miptail_lookup *lookup,
                                           struct miptail_derivatives *result);
 
+// The same, with the one texel that `random` chooses.
+miptail_status miptail_cached_stochastic(const struct miptail_cached_texture *texture,
+                                         const struct miptail_lookup *lookup,
+                                         struct miptail_random random,
+                                         float *color);
+
+// Has later lookups read its tiles again, those that have failed included.
+miptail_status miptail_cached_invalidate(const struct miptail_cached_texture *texture);
+
 miptail_status miptail_cache_get_stats(const struct miptail_cache *cache, struct miptail_cache_stats *stats);
 
 miptail_status miptail_source_metadata(const struct miptail_source *source,
@@ -741,6 +781,14 @@ miptail_status miptail_derivatives_in_frame(const struct miptail_streamer *strea
                                             size_t count,
                                             struct miptail_derivatives *samples);
 
+// The same, with the one texel that each of `count` randoms chooses for its lookup.
+miptail_status miptail_stochastic_in_frame(const struct miptail_streamer *streamer,
+                                           miptail_texture texture,
+                                           const struct miptail_lookup *lookups,
+                                           const struct miptail_random *randoms,
+                                           size_t count,
+                                           struct miptail_sample *samples);
+
 // Says that every launch of the frame has been queued. It does not wait for them.
 miptail_status miptail_finish_frame(struct miptail_streamer *streamer);
 
@@ -757,6 +805,14 @@ miptail_status miptail_derivatives_all(struct miptail_streamer *streamer,
                                        const struct miptail_lookup *lookups,
                                        size_t count,
                                        struct miptail_derivatives *samples);
+
+// The same, with the one texel that each of `count` randoms chooses for its lookup.
+miptail_status miptail_stochastic_all(struct miptail_streamer *streamer,
+                                      miptail_texture texture,
+                                      const struct miptail_lookup *lookups,
+                                      const struct miptail_random *randoms,
+                                      size_t count,
+                                      struct miptail_sample *samples);
 
 // Runs a frame of its own that draws a view into `size` bytes, row by row, as opaque sRGB red, green, blue and
 // alpha. `exact`, which can be null, gets 1 if no pixel had to come from a coarser level.
@@ -789,16 +845,14 @@ miptail_status miptail_until_exact(struct miptail_streamer *streamer,
                                    miptail_pass_fn pass,
                                    void *user);
 
-// Makes a lookup by gradients read one texel, which four random numbers from 0 to 1 choose in proportion to its
-// weight. They choose the column, the row, the level, and the place along an anisotropic footprint.
-struct miptail_lookup miptail_lookup_stochastic(struct miptail_lookup lookup,
-                                                float column,
-                                                float row,
-                                                float level,
-                                                float place);
-
 // A lookup by the gradients of the ellipse that a ray cone leaves at `u`, `v`.
 struct miptail_lookup miptail_lookup_in_cone(float u, float v, struct miptail_ray_hit hit);
+
+// A lookup by the gradients of the ellipse that a ray cone leaves at `u`, `v` on a triangle.
+struct miptail_lookup miptail_lookup_on_triangle(float u, float v, struct miptail_triangle_hit hit);
+
+// A lookup in an environment map, toward `x`, `y`, `z` and over a cone that is `spread` radians across.
+struct miptail_lookup miptail_lookup_toward(float x, float y, float z, float spread);
 
 // Like miptail_source_open, with more settings. Each of the three can be null.
 miptail_status miptail_source_open_with(const char *path,
@@ -814,6 +868,13 @@ miptail_status miptail_source_open_bytes(const char *name,
                                          const struct miptail_open_options *options,
                                          const struct miptail_choice *choice,
                                          struct miptail_source **source);
+
+// Opens a file whose bytes come from a function. `name` is for messages.
+miptail_status miptail_source_open_byte_source(const char *name,
+                                               const struct miptail_byte_source *bytes,
+                                               const struct miptail_open_options *options,
+                                               const struct miptail_choice *choice,
+                                               struct miptail_source **source);
 
 // `options` can be null. The reader keeps its source for as long as it needs it.
 miptail_status miptail_reader_new(const struct miptail_source *source,

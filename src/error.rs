@@ -36,6 +36,8 @@ pub enum Error {
         reason: String,
         /// Whether the file was only out of reach, as a server's can be. See [`Error::is_transient`].
         is_transient: bool,
+        /// The HTTP status with which its server refused it, if that is the reason.
+        status: Option<u16>,
     },
     /// An argument is out of range or contradicts another.
     Invalid(String),
@@ -109,7 +111,9 @@ impl Error {
     /// ```
     pub fn transient(error: impl Into<Cause>) -> Self {
         match error.into().downcast::<Self>().map(|own| *own) {
-            Ok(Self::File { path, reason, .. }) => Self::File { path, reason, is_transient: true },
+            Ok(Self::File { path, reason, status, .. }) => {
+                Self::File { path, reason, is_transient: true, status }
+            }
             Ok(own) => Self::other(Transient(own.into())),
             Err(foreign) => Self::other(Transient(foreign)),
         }
@@ -125,7 +129,7 @@ impl Error {
     pub fn file(path: impl AsRef<Path>, reason: impl ToString) -> Self {
         // Decoders' messages can span lines and quote the file's own bytes.
         let reason = Printable(&reason.to_string().trim().replace('\n', " ")).to_string();
-        Self::File { path: path.as_ref().into(), reason, is_transient: false }
+        Self::File { path: path.as_ref().into(), reason, is_transient: false, status: None }
     }
 
     /// Whether the failure may pass, so that the same read is worth trying again later.

@@ -213,8 +213,14 @@ class Environments(Case):
         write("grid.tif", grid.astype(np.float32), textureformat="CubeFace Environment")
         for name in ["a.dds", "a.ktx2"]:
             run(f"miptail bake grid.tif {name} --compression bc6h")
+        run("miptail bake grid.tif a.tx")
         toward = directions(2000)
-        for name, limit in [("grid.tif", 0.004), ("a.dds", 0.04), ("a.ktx2", 0.04)]:
+        for name, limit in [
+            ("grid.tif", 0.004),
+            ("a.tx", 0.004),
+            ("a.dds", 0.04),
+            ("a.ktx2", 0.04),
+        ]:
             both = Both(name)
             self.assertNear(
                 [both.ours(d, flags=DIRECTION)[0] for d in toward], 0.5 + 0.5 * toward, limit
@@ -240,6 +246,14 @@ class Baking(Case):
         write("a.exr", bright)
         run("miptail bake a.exr bc6h.dds --compression bc6h")
         self.assertLess(np.abs(np.log(read("bc6h.dds")[..., :3] / bright)).mean(), 0.05)
+
+    def test_a_16_bit_map_keeps_its_values(self):
+        for bands in [1, 3]:
+            heights = np.dstack([np.arange(40000, 41024, dtype=np.uint16).reshape(8, 128)] * bands)
+            write("a.png", heights, **{"oiio:ColorSpace": "sRGB"})
+            run("miptail bake a.png a.tx --force")
+            self.assertNear(read("a.tx") * 65535, heights, 0.1)
+            self.assertNear(Both("a.tx").ours((0.3, 0.4)), Both("a.png").ours((0.3, 0.4)), 1e-6)
 
     def test_it_takes_our_tx_for_its_own(self):
         write("a.png", PICTURE[:500, :1001])

@@ -59,7 +59,7 @@ pub fn bake(
 
 /// Opens `input` and [bakes](bake) it, unless `output` is up to date. Returns whether it wrote anything.
 ///
-/// The output is up to date if this version baked it, with the same settings, from a file of this name, size
+/// The output is up to date if this version baked it, with the same settings, from a file of this path, size
 /// and time. It never is if the input is remote, or is read from several files.
 ///
 /// BC4 and BC5 hold data, so for them the input is opened as linear unless `reading` says otherwise.
@@ -82,14 +82,20 @@ pub fn bake_file(
     // It is taken first, so that a change to the input during the bake shows the next time.
     let stamp = stamp(input, &reading, Container::of(output), &options);
     let source = reading.open(input)?;
-    options.stamp = stamp.filter(|_| !source.metadata().origin.has_companions);
-    let is_up_to_date = |stamp| {
-        output.is_file()
-            && crate::open(output).is_ok_and(|old| old.metadata().origin.stamp == Some(stamp))
-    };
-    if !options.is_forced && options.stamp.is_some_and(is_up_to_date) {
-        return Ok(false);
+    let stamp = stamp.filter(|_| !source.metadata().origin.has_companions);
+    if !options.is_forced && output.is_file() {
+        let old = crate::open(output).ok().and_then(|old| old.metadata().origin.stamp);
+        if old.is_none() && options.spares_other_files {
+            return Err(Error::file(
+                output,
+                "it was not baked by miptail, and is replaced only by force",
+            ));
+        } else if old.is_some() && old == stamp {
+            return Ok(false);
+        }
     }
+    // An input that has no stamp gets one that matches none.
+    options.stamp = Some(stamp.unwrap_or(0));
     bake(source, output, options).map(|()| true)
 }
 
@@ -104,7 +110,7 @@ fn stamp(
     use std::hash::{Hash, Hasher};
     let (file, mut hasher) = (input.metadata().ok()?, siphasher::sip::SipHasher13::new());
     let BakeOptions { compression, tile, wrap, is_single_level, is_native, .. } = options;
-    (env!("CARGO_PKG_VERSION"), input.file_name(), file.len(), file.modified().ok()?)
+    (env!("CARGO_PKG_VERSION"), input.canonicalize().ok()?, file.len(), file.modified().ok()?)
         .hash(&mut hasher);
     (container, compression, tile, wrap, is_single_level, is_native).hash(&mut hasher);
     reading.hash_meaning(&mut hasher);

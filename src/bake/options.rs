@@ -40,6 +40,7 @@ pub struct BakeOptions<'a> {
     pub(super) is_single_level: bool,
     pub(super) is_native: bool,
     pub(super) is_forced: bool,
+    pub(super) spares_other_files: bool,
     /// Identifies the input and the settings. It is written into the file.
     pub(super) stamp: Option<u64>,
     /// A file that is there by the end stays, and this bake is thrown away.
@@ -78,6 +79,12 @@ impl<'a> BakeOptions<'a> {
     /// Has [`bake_file`](crate::bake_file) write its output even if that is up to date.
     pub fn force(self) -> Self {
         Self { is_forced: true, ..self }
+    }
+
+    /// Has [`bake_file`](crate::bake_file) fail rather than replace a file that it did not write, such as an
+    /// original with the output's name. [`force`](Self::force) overrides this.
+    pub fn spare_other_files(self) -> Self {
+        Self { spares_other_files: true, ..self }
     }
 
     /// Calls `report(done, total)`, in tiles, as the bake goes on.

@@ -35,6 +35,8 @@ pub(super) struct Plan {
     is_single_level: bool,
     source_bands: Option<Bands>,
     was_compressed: bool,
+    /// It is named `.tx`, but is a plain TIFF, since it has several planes.
+    lacks_tx_tags: bool,
 }
 
 /// Whether a source's texels lack some of its bands, their type, or their nodata value.
@@ -60,19 +62,19 @@ impl Plan {
         let (info, mut metadata, source_bands) = (source.info(), source.metadata(), source.bands());
         options.validate(container)?;
         info.validate()?;
-        require!(
-            container != Container::Tx || info.desc.extent.depth == 1,
-            "a .tx holds one plane, and this has {}: choose a layer, or name the file .tif",
-            info.desc.extent.depth
-        );
+        let lacks_tx_tags = container == Container::Tx && info.desc.extent.depth > 1;
+        let container = if lacks_tx_tags { Container::Tiff } else { container };
         metadata.wrap = options.wrap.or(metadata.wrap);
         let desc =
             TextureDesc { format: info.desc.format.decompressed(), last_level: None, ..info.desc };
         let (origin, is_jpeg) =
             (&metadata.origin, matches!(options.compression, Compression::Jpeg(_)));
         let is_plain_tiff = container == Container::Tiff;
+        // A renderer expects the values of a 16-bit map as they were stored, although they are said to be sRGB.
+        let may_hold_bands = is_plain_tiff
+            || container == Container::Tx && origin.is_linearised && !origin.is_masked;
         let native = source_bands
-            .filter(|_| is_plain_tiff && !is_jpeg && (options.is_native || needs_bands(source)));
+            .filter(|_| may_hold_bands && !is_jpeg && (options.is_native || needs_bands(source)));
         // JPEG has no alpha, but a mask can stand beside it.
         let is_only_masked =
             origin.is_masked && origin.alpha_band.is_none() && metadata.nodata.is_none();
@@ -119,6 +121,7 @@ impl Plan {
             is_nearest: info.reduction == Reduction::Nearest,
             is_single_level: options.is_single_level,
             was_compressed: info.desc.format.block().is_some(),
+            lacks_tx_tags,
             desc,
             metadata,
             samples,
@@ -184,6 +187,9 @@ impl Plan {
                 .then(|| format!("Its compressed blocks are decoded to {}.", desc.format)),
             (origin.edge_levels > 0).then(|| {
                 "Its outer texels lay on the edges of the environment, and will lie half a texel within them.".into()
+            }),
+            self.lacks_tx_tags.then(|| {
+                "It has several planes, so OpenImageIO will not take it for a texture of its own.".into()
             }),
             origin.has_rpcs.then(|| "Its RPCs are dropped.".into()),
             metadata.primaries.map(|_| "Its primaries are dropped.".into()),

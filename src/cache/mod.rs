@@ -37,8 +37,10 @@ impl CacheOptions {
 
     /// The memory for decoded tiles, in bytes: at least 1 MiB. It is taken as it is needed.
     ///
-    /// Two things can exceed a very small budget. Each thread holds on to the last 8 tiles that it has read.
-    /// And files that lack levels, or tiles of a power of two up to 256 KiB, need up to 16 MiB to work in.
+    /// Some things can exceed a very small budget. Each thread holds on to the last 8 tiles that it has read.
+    /// Files that lack levels, or tiles of a power of two up to 256 KiB, need up to 16 MiB to work in. And a
+    /// JPEG or another untiled picture is whole in memory while it is decoded. If it cannot stay there, it goes to
+    /// a temporary file.
     pub fn budget(self, budget: u64) -> Self {
         Self { budget, ..self }
     }
@@ -169,6 +171,15 @@ impl CachedTexture {
         }
     }
 
+    /// Has later lookups read its tiles again, those that have failed included. Call it when its source's texels
+    /// have changed. A file that has been rewritten must be opened and added again instead.
+    pub fn invalidate(&self) {
+        match &*self.0 {
+            Kind::One(own) => own.owner.invalidate(),
+            Kind::Set(_, members) => members.values().for_each(|own| own.owner.invalidate()),
+        }
+    }
+
     /// Its shape, size and format, with any blocks decoded. A UDIM set has none.
     pub fn desc(&self) -> Option<TextureDesc> {
         if let Kind::One(own) = &*self.0 { Some(own.owner.layout.desc) } else { None }
@@ -177,7 +188,8 @@ impl CachedTexture {
     /// The filtered linear colour. It waits for any tile that must be read.
     ///
     /// A tile that cannot be read is tried three times. Lookups that need it then fail at once, for a second
-    /// if the failure [is transient](Error::is_transient), and otherwise until it is evicted.
+    /// if the failure [is transient](Error::is_transient), and otherwise until it is evicted or
+    /// [invalidated](Self::invalidate).
     #[inline]
     pub fn sample(&self, lookup: Lookup) -> Result<[f32; 4]> {
         self.filter(lookup, false, |reader, plan| reader.color(plan), |color| color)

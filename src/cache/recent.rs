@@ -27,6 +27,7 @@ thread_local! {
 /// One lookup's way to its tiles.
 pub(super) struct Recent<'a> {
     owner: &'a Owner,
+    edition: u64,
     kept: Box<Kept>,
     failure: Option<Box<Error>>,
 }
@@ -35,7 +36,7 @@ impl<'a> Recent<'a> {
     #[inline(always)]
     pub fn new(owner: &'a Owner) -> Self {
         let kept = KEPT_BY_THREAD.try_with(Cell::take).ok().flatten().unwrap_or_default();
-        Self { owner, kept, failure: None }
+        Self { owner, edition: owner.edition(), kept, failure: None }
     }
 
     /// Fails if a tile could not be read.
@@ -47,15 +48,14 @@ impl<'a> Recent<'a> {
     }
 
     #[cold]
-    fn fetch(&mut self, tile: Tile) -> Option<usize> {
+    fn fetch(&mut self, key: Key) -> Option<usize> {
         if self.failure.is_some() {
             return None;
         }
         let (index, kept) = (self.kept.oldest, &mut *self.kept);
         (kept.keys[index], kept.tiles[index]) = Default::default();
-        let loaded =
-            self.owner.get(tile).map_err(|error| self.failure = Some(error.into())).ok()?;
-        (kept.keys[index], kept.tiles[index]) = (self.owner.key(tile), Some(loaded));
+        let loaded = self.owner.get(key).map_err(|error| self.failure = Some(error.into())).ok()?;
+        (kept.keys[index], kept.tiles[index]) = (key, Some(loaded));
         kept.oldest = (index + 1) % KEPT;
         Some(index)
     }
@@ -64,9 +64,9 @@ impl<'a> Recent<'a> {
 impl Pages for Recent<'_> {
     #[inline(always)]
     fn page(&mut self, tile: Tile) -> Option<&Words> {
-        let key = self.owner.key(tile);
+        let key = (self.edition, tile.0);
         let index =
-            self.kept.keys.iter().position(|own| *own == key).or_else(|| self.fetch(tile))?;
+            self.kept.keys.iter().position(|own| *own == key).or_else(|| self.fetch(key))?;
         self.kept.tiles[index].as_deref().map(Loaded::words)
     }
 }

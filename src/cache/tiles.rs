@@ -1,7 +1,8 @@
 //! The decoded tiles of a texture cache: reading each once, and evicting them to keep to the budget.
 
 use std::hash::BuildHasher;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -23,13 +24,19 @@ const SHARDS: usize = 32;
 const ENTRY_BYTES: u64 = 256;
 /// A file's own tiles are kept as they are up to this size. Otherwise tiles are cut from them.
 const LARGEST_TILE_BYTES: u64 = 256 << 10;
-/// The waits between the attempts at a tile.
+/// The waits between the attempts at a tile, if its failure may pass.
 const BACKOFF: [Duration; 2] = [Duration::from_millis(10), Duration::from_millis(100)];
 /// A failure that may pass stands for this long.
 const OUTAGE: Duration = Duration::from_secs(1);
 
-/// A source, and one of its tiles. No source has the default.
-pub(super) type Key = (SourceId, u64);
+/// An edition of a source, and one of its tiles. No source has the default.
+pub(super) type Key = (u64, u64);
+
+/// Threads keep the tiles of all caches together, so no two sources in the process share an edition.
+fn next_edition() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    NEXT.fetch_add(1, Relaxed)
+}
 
 /// Bytes that count against a budget until this is dropped.
 struct Charge {
@@ -84,7 +91,9 @@ impl Tiles {
             budget,
             shards: std::array::from_fn(|_| LruCache::unbounded_with_hasher(FxBuildHasher).into()),
             taken: Arc::default(),
-            workspace: TileCache::new((budget / 4).max(TileCache::MIN_BUDGET)).into(),
+            workspace: TileCache::new((budget / 4).max(TileCache::MIN_BUDGET))
+                .spilling_pictures_over(LARGEST_TILE_BYTES)
+                .into(),
             open_sources: OpenSources::new(open_files),
             stats: Mutex::default(),
         }
@@ -134,7 +143,8 @@ pub(super) struct Owner {
     /// Its blocks have no alpha, although they are decoded to texels that have.
     pub is_rgb: bool,
     pub edge_levels: u32,
-    id: SourceId,
+    /// It changes with each invalidation, so that no thread finds the tiles from before.
+    edition: AtomicU64,
     pyramid: Arc<Pyramid>,
     tiles: Arc<Tiles>,
 }
@@ -163,25 +173,35 @@ fn tile_for(pyramid: &Pyramid) -> Extent {
 
 impl Owner {
     pub fn new(tiles: &Arc<Tiles>, source: Arc<dyn TileSource>) -> Result<Arc<Self>> {
-        // Threads keep the tiles of all caches together, so no two sources in the process share an id.
-        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
-        let id = SourceId(NEXT_ID.fetch_add(1, Relaxed));
+        let id = SourceId(next_edition());
         let is_rgb = source.info().desc().format.block().is_some_and(Block::is_rgb);
         let edge_levels = source.metadata().origin.edge_levels;
         let (source, policy) = (decompressed(source, "for the CPU"), Policy::new(Hints::empty()));
         let pyramid = Arc::new(Pyramid::new(source, tiles.workspace.clone(), id, policy)?);
         let layout = Layout::new(pyramid.desc(), tile_for(&pyramid))?;
-        Ok(Arc::new(Self { layout, is_rgb, edge_levels, id, pyramid, tiles: tiles.clone() }))
+        Ok(Arc::new(Self {
+            layout,
+            is_rgb,
+            edge_levels,
+            edition: id.0.into(),
+            pyramid,
+            tiles: tiles.clone(),
+        }))
     }
 
     #[inline(always)]
-    pub fn key(&self, tile: Tile) -> Key {
-        (self.id, tile.0)
+    pub fn edition(&self) -> u64 {
+        self.edition.load(Acquire)
+    }
+
+    pub fn invalidate(&self) {
+        self.pyramid.invalidate(self.layout.desc.extent.into());
+        self.edition.store(next_edition(), Release);
     }
 
     /// A tile that has been read.
-    pub fn get(&self, tile: Tile) -> Result<Arc<Loaded>> {
-        let (key, shard) = (self.key(tile), Tiles::shard_of(self.key(tile)));
+    pub fn get(&self, key: Key) -> Result<Arc<Loaded>> {
+        let (tile, shard) = (Tile(key.1), Tiles::shard_of(key));
         let find = |tiles: &mut LruCache<_, Arc<Loaded>, _>| {
             tiles.get(&key).filter(|loaded| !loaded.is_worth_retrying()).cloned()
         };
@@ -219,8 +239,10 @@ impl Owner {
         self.tiles.open_sources.begin(&self.pyramid);
         let mut result = self.read(tile);
         for wait in BACKOFF {
-            result = result.or_else(|_| {
-                std::thread::sleep(wait);
+            result = result.or_else(|error| {
+                if error.is_transient() {
+                    std::thread::sleep(wait);
+                }
                 self.read(tile)
             });
         }

@@ -1,6 +1,6 @@
 //! Blocking lookups on the CPU.
 
-use super::lookups::{miptail_derivatives, miptail_lookup};
+use super::lookups::{miptail_derivatives, miptail_lookup, miptail_random};
 use super::sources::miptail_source;
 use super::streamers::{miptail_member, sources_of};
 use super::types::{self, miptail_sampler};
@@ -152,6 +152,30 @@ pub unsafe extern "C" fn miptail_cached_derivatives(
             .derivatives(given(lookup, "lookup")?.checked()?)
             .map(|own| out.set(own.into()))
     })
+}
+
+/// The same, with the one texel that `random` chooses.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn miptail_cached_stochastic(
+    texture: Option<&miptail_cached_texture>,
+    lookup: Option<&miptail_lookup>,
+    random: miptail_random,
+    color: *mut f32,
+) -> miptail_status {
+    guard(|| {
+        // SAFETY: the header's contract.
+        let out = unsafe { Out::new(color.cast(), "color") }?;
+        let lookup = random.choosing(given(lookup, "lookup")?.checked()?);
+        given(texture, "texture")?.0.sample(lookup).map(|color| out.set(color))
+    })
+}
+
+/// Has later lookups read its tiles again, those that have failed included.
+#[unsafe(no_mangle)]
+pub extern "C" fn miptail_cached_invalidate(
+    texture: Option<&miptail_cached_texture>,
+) -> miptail_status {
+    guard(|| given(texture, "texture").map(|texture| texture.0.invalidate()))
 }
 
 /// The tiles that a cache has read, dropped and failed to read, and the bytes that it takes.

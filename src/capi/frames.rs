@@ -4,11 +4,11 @@ use std::ffi::c_void;
 use std::mem::{ManuallyDrop, forget};
 
 use super::lookups::{
-    answer_all, answer_each, miptail_derivatives, miptail_lookup, miptail_sample,
+    answer_all, answer_each, miptail_derivatives, miptail_lookup, miptail_random, miptail_sample,
 };
 use super::streamers::{any_time, between_frames, miptail_streamer};
 use super::types::{check_reserved, miptail_region, miptail_texture};
-use super::{Out, given, guard, miptail_status, room};
+use super::{Out, given, guard, miptail_status, room, slice};
 use crate::cuda::{HostStream, Textures};
 use crate::error::require;
 use crate::streamer::Passes;
@@ -77,7 +77,7 @@ pub unsafe extern "C" fn miptail_sample_in_frame(
         let (view, id) =
             (given(streamer, "streamer")?.inner.open_frame_view()?, TextureId::from_bits(texture));
         // SAFETY: the header's contract.
-        unsafe { answer_each((lookups, count, samples), |lookup| view.sample(id, lookup)) }
+        unsafe { answer_each((lookups, count, samples), |_, lookup| view.sample(id, lookup)) }
     })
 }
 
@@ -94,7 +94,30 @@ pub unsafe extern "C" fn miptail_derivatives_in_frame(
         let (view, id) =
             (given(streamer, "streamer")?.inner.open_frame_view()?, TextureId::from_bits(texture));
         // SAFETY: the header's contract.
-        unsafe { answer_each((lookups, count, samples), |lookup| view.derivatives(id, lookup)) }
+        unsafe { answer_each((lookups, count, samples), |_, lookup| view.derivatives(id, lookup)) }
+    })
+}
+
+/// The same, with the one texel that each of `count` randoms chooses for its lookup.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn miptail_stochastic_in_frame(
+    streamer: Option<&miptail_streamer>,
+    texture: miptail_texture,
+    lookups: *const miptail_lookup,
+    randoms: *const miptail_random,
+    count: usize,
+    samples: *mut miptail_sample,
+) -> miptail_status {
+    guard(|| {
+        let (view, id) =
+            (given(streamer, "streamer")?.inner.open_frame_view()?, TextureId::from_bits(texture));
+        // SAFETY: the header's contract.
+        unsafe {
+            let randoms = slice(randoms, count, "randoms")?;
+            answer_each((lookups, count, samples), |index, &lookup| {
+                view.sample(id, &randoms[index].choosing(lookup))
+            })
+        }
     })
 }
 
@@ -133,6 +156,30 @@ pub unsafe extern "C" fn miptail_derivatives_all(
     };
     // SAFETY: the header's contract.
     guard(|| unsafe { answer_all((lookups, count, samples), sample) })
+}
+
+/// The same, with the one texel that each of `count` randoms chooses for its lookup.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn miptail_stochastic_all(
+    streamer: Option<&mut miptail_streamer>,
+    texture: miptail_texture,
+    lookups: *const miptail_lookup,
+    randoms: *const miptail_random,
+    count: usize,
+    samples: *mut miptail_sample,
+) -> miptail_status {
+    guard(|| {
+        // SAFETY: the header's contract.
+        let randoms = unsafe { slice(randoms, count, "randoms") }?;
+        let sample = |lookups: &[_]| {
+            let chosen =
+                randoms.iter().zip(lookups).map(|(random, &lookup)| random.choosing(lookup));
+            between_frames(streamer)?
+                .sample(TextureId::from_bits(texture), &chosen.collect::<Vec<_>>())
+        };
+        // SAFETY: the header's contract.
+        unsafe { answer_all((lookups, count, samples), sample) }
+    })
 }
 
 /// What miptail_draw shows of a texture, and how brightly.

@@ -1,9 +1,8 @@
 //! Lookups and their results.
 
-use std::ptr::read_volatile;
-
 use super::{room, slice};
 use crate::error::require;
+use crate::texture::across;
 use crate::{Derivatives, Interpolation, Lookup, RayCone, Result, Sample};
 
 /// The lookup goes by `ddx` and `ddy` instead of by `level`.
@@ -15,9 +14,6 @@ pub const MIPTAIL_LOOKUP_DIRECTION: u32 = 0x10;
 /// Texels are weighted by a cubic B-spline: on every level, or only on level 0.
 pub const MIPTAIL_LOOKUP_BICUBIC: u32 = 0x20;
 pub const MIPTAIL_LOOKUP_SMART_BICUBIC: u32 = 0x40;
-/// It reads one texel of the filter's. The four random numbers that choose it are `level`, and the last of
-/// `position`, `ddx` and `ddy`, so it needs MIPTAIL_LOOKUP_GRADIENTS. miptail_lookup_stochastic sets them.
-pub const MIPTAIL_LOOKUP_STOCHASTIC: u32 = 0x80;
 
 /// Where to sample, and how finely.
 #[repr(C)]
@@ -32,58 +28,55 @@ pub struct miptail_lookup {
     pub flags: u32,
 }
 
-/// Reads floats that the caller has only just written. One wide load would wait for all those stores to reach
-/// the cache, which is a tenth of a lookup's time.
-#[inline(always)]
-fn one_by_one([x, y, z]: &[f32; 3]) -> [f32; 3] {
-    // SAFETY: they are references.
-    unsafe { [read_volatile(x), read_volatile(y), read_volatile(z)] }
-}
-
 impl miptail_lookup {
     #[inline(always)]
     pub(super) fn checked(&self) -> Result<Lookup> {
         let has = |flag| self.flags & flag != 0;
-        require!(self.flags & !0xf3 == 0, "there are no lookup flags {}", self.flags);
+        require!(self.flags & !0x73 == 0, "there are no lookup flags {}", self.flags);
         let interpolation = match (has(MIPTAIL_LOOKUP_BICUBIC), has(MIPTAIL_LOOKUP_SMART_BICUBIC)) {
             (false, false) => Interpolation::Plain,
             (true, false) => Interpolation::Bicubic,
             (_, true) => Interpolation::SmartBicubic,
         };
-        let (is_direction, is_stochastic) =
-            (has(MIPTAIL_LOOKUP_DIRECTION), has(MIPTAIL_LOOKUP_STOCHASTIC));
+        let is_direction = has(MIPTAIL_LOOKUP_DIRECTION);
         require!(
-            !(is_direction && (is_stochastic || has(MIPTAIL_LOOKUP_ORIGIN))),
-            "a lookup by direction has no origin, and is not stochastic"
+            !(is_direction && has(MIPTAIL_LOOKUP_ORIGIN)),
+            "a lookup by direction has no origin"
         );
-        require!(
-            !is_stochastic || has(MIPTAIL_LOOKUP_GRADIENTS),
-            "a stochastic lookup needs gradients"
-        );
-        let (position, ddx, ddy) =
-            (one_by_one(&self.position), one_by_one(&self.ddx), one_by_one(&self.ddy));
-        let random = is_stochastic.then_some([self.level, position[2], ddx[2], ddy[2]]);
         let lookup = match self.flags & MIPTAIL_LOOKUP_GRADIENTS {
-            0 => Lookup::volume_level(position, self.level),
-            _ => Lookup::volume_grad(position, ddx, ddy),
+            0 => Lookup::volume_level(self.position, self.level),
+            _ => Lookup::volume_grad(self.position, self.ddx, self.ddy),
         };
         let origin = (self.flags & MIPTAIL_LOOKUP_ORIGIN != 0).then_some(self.origin);
-        Ok(Lookup { origin, layer: self.layer, interpolation, random, is_direction, ..lookup })
+        Ok(Lookup { origin, layer: self.layer, interpolation, is_direction, ..lookup })
+    }
+
+    fn by_gradients(position: [f32; 3], [ddx, ddy]: [[f32; 3]; 2], flags: u32) -> Self {
+        let flags = flags | MIPTAIL_LOOKUP_GRADIENTS;
+        Self { position, level: 0.0, ddx, ddy, origin: [0; 2], layer: 0, flags }
+    }
+
+    fn on_surface([u, v]: [f32; 2], gradients: [[f32; 2]; 2]) -> Self {
+        Self::by_gradients([u, v, 0.0], gradients.map(|[du, dv]| [du, dv, 0.0]), 0)
     }
 }
 
-/// Makes a lookup by gradients read one texel, which four random numbers from 0 to 1 choose in proportion to its
-/// weight. They choose the column, the row, the level, and the place along an anisotropic footprint.
-#[unsafe(no_mangle)]
-pub extern "C" fn miptail_lookup_stochastic(
-    mut lookup: miptail_lookup,
-    column: f32,
-    row: f32,
-    level: f32,
-    place: f32,
-) -> miptail_lookup {
-    (lookup.level, lookup.position[2], lookup.ddx[2], lookup.ddy[2]) = (column, row, level, place);
-    miptail_lookup { flags: lookup.flags | MIPTAIL_LOOKUP_STOCHASTIC, ..lookup }
+/// Four numbers from 0 to 1, which choose one texel of a filter's in proportion to its weight. A lookup by
+/// direction ignores them, and is filtered in full.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct miptail_random {
+    pub column: f32,
+    pub row: f32,
+    pub level: f32,
+    /// Along an anisotropic footprint.
+    pub place: f32,
+}
+
+impl miptail_random {
+    pub(super) fn choosing(self, lookup: Lookup) -> Lookup {
+        lookup.stochastic([self.column, self.row, self.level, self.place])
+    }
 }
 
 /// The beam of rays that one ray stands for where it meets a surface.
@@ -101,9 +94,38 @@ pub struct miptail_ray_hit {
 #[unsafe(no_mangle)]
 pub extern "C" fn miptail_lookup_in_cone(u: f32, v: f32, hit: miptail_ray_hit) -> miptail_lookup {
     let gradients = RayCone::new(hit.width, 0.0).gradients(hit.direction, hit.dpdu, hit.dpdv);
-    let [ddx, ddy] = gradients.map(|[du, dv]| [du, dv, 0.0]);
-    let flags = MIPTAIL_LOOKUP_GRADIENTS;
-    miptail_lookup { position: [u, v, 0.0], level: 0.0, ddx, ddy, origin: [0; 2], layer: 0, flags }
+    miptail_lookup::on_surface([u, v], gradients)
+}
+
+/// The same where a ray meets a triangle.
+#[repr(C)]
+pub struct miptail_triangle_hit {
+    /// The beam's diameter there, and the ray's direction.
+    pub width: f32,
+    pub direction: [f32; 3],
+    /// The triangle's corners, and the u and v of each.
+    pub corners: [[f32; 3]; 3],
+    pub uvs: [[f32; 2]; 3],
+}
+
+/// A lookup by the gradients of the ellipse that a ray cone leaves at `u`, `v` on a triangle.
+#[unsafe(no_mangle)]
+pub extern "C" fn miptail_lookup_on_triangle(
+    u: f32,
+    v: f32,
+    hit: miptail_triangle_hit,
+) -> miptail_lookup {
+    let cone = RayCone::new(hit.width, 0.0);
+    miptail_lookup::on_surface(
+        [u, v],
+        cone.gradients_on_triangle(hit.direction, hit.corners, hit.uvs),
+    )
+}
+
+/// A lookup in an environment map, toward `x`, `y`, `z` and over a cone that is `spread` radians across.
+#[unsafe(no_mangle)]
+pub extern "C" fn miptail_lookup_toward(x: f32, y: f32, z: f32, spread: f32) -> miptail_lookup {
+    miptail_lookup::by_gradients([x, y, z], across([x, y, z], spread), MIPTAIL_LOOKUP_DIRECTION)
 }
 
 /// The change of each channel for a unit of u and of v, or for a texel if the lookup has an origin.
@@ -152,18 +174,19 @@ pub(super) unsafe fn answer_all<T, Out: From<T> + bytemuck::Zeroable>(
     Ok(())
 }
 
-/// The same, one by one.
+/// The same, one by one. `answer` also gets the index of each.
 ///
 /// # Safety
 /// As above.
 pub(super) unsafe fn answer_each<T, Out: From<T> + bytemuck::Zeroable>(
     (lookups, count, results): (*const miptail_lookup, usize, *mut Out),
-    answer: impl Fn(&Lookup) -> T,
+    answer: impl Fn(usize, &Lookup) -> T,
 ) -> Result<()> {
     // SAFETY: as the caller promises.
     let (lookups, out) =
         unsafe { (slice(lookups, count, "lookups")?, room(results, count, "samples")?) };
-    out.iter_mut()
-        .zip(lookups)
-        .try_for_each(|(out, lookup)| lookup.checked().map(|lookup| *out = answer(&lookup).into()))
+    for (index, (out, lookup)) in out.iter_mut().zip(lookups).enumerate() {
+        *out = answer(index, &lookup.checked()?).into();
+    }
+    Ok(())
 }

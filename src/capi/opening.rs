@@ -2,10 +2,10 @@
 
 use std::ffi::{c_char, c_void};
 
-use super::sources::{handle, miptail_source};
+use super::sources::{Owned, handle, miptail_notify_fn, miptail_source, outcome};
 use super::types::{check_reserved, miptail_open_options, open_options};
-use super::{Out, given, guard, miptail_status, slice, text};
-use crate::{AxisKind, OpenOptions, Result};
+use super::{Out, User, given, guard, miptail_status, slice, text};
+use crate::{AxisKind, ByteSource, OpenOptions, Result};
 
 /// What changes from one plane to the next: the stain, the focal plane, the time, or anything else.
 pub const MIPTAIL_AXIS_CHANNEL: u32 = 0;
@@ -177,5 +177,73 @@ pub unsafe extern "C" fn miptail_source_open_bytes(
         let mut copy = crate::source::zeroed(size as u64)?;
         copy.copy_from_slice(bytes);
         options.open_bytes(given(name, "name")?, copy).map(|opened| out.set(handle(opened)))
+    })
+}
+
+/// Fills `size` bytes from `offset` on, and returns what a miptail_read_fn does. It is called from several threads at once.
+pub type miptail_read_bytes_fn = Option<
+    unsafe extern "C" fn(user: *mut c_void, offset: u64, bytes: *mut c_void, size: usize) -> i32,
+>;
+
+/// A file that only the host can read, such as one in an archive.
+#[repr(C)]
+pub struct miptail_byte_source {
+    pub size: u64,
+    pub read: miptail_read_bytes_fn,
+    /// It can be null. It is called once, after the last read, even if the file does not open.
+    pub release: miptail_notify_fn,
+    pub user: *mut c_void,
+    /// If not 0, each read costs a round trip, so neighbouring ones are merged.
+    pub is_distant: u32,
+    pub reserved: [u64; 4],
+}
+
+struct HostFile {
+    size: u64,
+    read: miptail_read_bytes_fn,
+    is_distant: bool,
+    owned: Owned,
+}
+
+impl ByteSource for HostFile {
+    fn size(&self) -> u64 {
+        self.size
+    }
+
+    fn read_at(&self, offset: u64, out: &mut [u8]) -> Result<()> {
+        let read = given(self.read, "read")?;
+        // SAFETY: the caller's function, with the arguments that it is documented to get.
+        outcome(unsafe { read(self.owned.user.get(), offset, out.as_mut_ptr().cast(), out.len()) })
+    }
+
+    fn is_distant(&self) -> bool {
+        self.is_distant
+    }
+}
+
+/// Opens a file whose bytes come from a function. `name` is for messages.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn miptail_source_open_byte_source(
+    name: *const c_char,
+    bytes: Option<&miptail_byte_source>,
+    options: Option<&miptail_open_options>,
+    choice: Option<&miptail_choice>,
+    source: *mut *mut miptail_source,
+) -> miptail_status {
+    guard(|| {
+        let &miptail_byte_source { size, read, release, user, is_distant, reserved } =
+            given(bytes, "bytes")?;
+        let file = HostFile {
+            size,
+            read,
+            is_distant: is_distant != 0,
+            owned: Owned { user: User(user), release },
+        };
+        check_reserved(reserved)?;
+        // SAFETY: the header's contract.
+        let (name, options, out) = unsafe {
+            (text(name)?, all_options(options, choice, None)?, Out::new(source, "source")?)
+        };
+        options.open_bytes(given(name, "name")?, file).map(|opened| out.set(handle(opened)))
     })
 }

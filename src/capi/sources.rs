@@ -32,8 +32,7 @@ pub type miptail_notify_fn = Option<unsafe extern "C" fn(user: *mut c_void)>;
 struct Callbacks {
     info: SourceInfo,
     read: miptail_read_fn,
-    release: miptail_notify_fn,
-    user: User,
+    owned: Owned,
 }
 
 impl TileSource for Callbacks {
@@ -44,17 +43,30 @@ impl TileSource for Callbacks {
     fn read(&self, level: u32, region: Region, out: &mut [u8]) -> Result<()> {
         let (read, region) = (given(self.read, "read")?, region.into());
         // SAFETY: the caller's function, with the arguments that it is documented to get.
-        match unsafe { read(self.user.get(), level, region, out.as_mut_ptr().cast(), out.len()) } {
-            0 => Ok(()),
-            MIPTAIL_READ_TRY_AGAIN => {
-                Err(Error::transient("the source's callback asked to be tried again"))
-            }
-            code => Err(Error::other(format!("the source's callback returned {code}"))),
-        }
+        outcome(unsafe {
+            read(self.owned.user.get(), level, region, out.as_mut_ptr().cast(), out.len())
+        })
     }
 }
 
-impl Drop for Callbacks {
+/// What a read's result means.
+pub(super) fn outcome(code: i32) -> Result<()> {
+    match code {
+        0 => Ok(()),
+        MIPTAIL_READ_TRY_AGAIN => {
+            Err(Error::transient("the source's callback asked to be tried again"))
+        }
+        code => Err(Error::other(format!("the source's callback returned {code}"))),
+    }
+}
+
+/// The caller's pointer, which is released when this is dropped.
+pub(super) struct Owned {
+    pub user: User,
+    pub release: miptail_notify_fn,
+}
+
+impl Drop for Owned {
     fn drop(&mut self) {
         // SAFETY: the caller's function, after the last read.
         self.release.inspect(|release| unsafe { release(self.user.get()) });
@@ -109,8 +121,13 @@ pub unsafe extern "C" fn miptail_source_from_callbacks(
     guard(|| {
         // SAFETY: the header's contract.
         let (info, out) = (given(desc, "desc")?.info()?, unsafe { Out::new(source, "source") }?);
-        given(read, "read")
-            .map(|_| out.set(handle(Arc::new(Callbacks { info, read, release, user: User(user) }))))
+        given(read, "read")?;
+        out.set(handle(Arc::new(Callbacks {
+            info,
+            read,
+            owned: Owned { user: User(user), release },
+        })));
+        Ok(())
     })
 }
 

@@ -40,7 +40,7 @@ fn with_length(v: Vector, length: f32) -> Vector {
 }
 
 /// Two vectors at right angles to a direction and to each other, each `share` of its length.
-pub(super) fn across(direction @ [x, y, z]: Vector, share: f32) -> [Vector; 2] {
+pub(crate) fn across(direction @ [x, y, z]: Vector, share: f32) -> [Vector; 2] {
     let first = if x.abs() > z.abs() { [-y, x, 0.0] } else { [0.0, -z, y] };
     let length = share * dot(direction, direction).sqrt();
     [first, cross(direction, first)].map(|v| with_length(v, length))

@@ -19,6 +19,8 @@ mod viewport;
 
 pub use block::Block;
 pub use cone::RayCone;
+#[cfg(feature = "capi")]
+pub(crate) use cone::across;
 pub use desc::{Alpha, Shape, TextureDesc};
 pub(crate) use feedback::{Feedback, FrameIndex, Report, Why};
 pub use format::{Channels, ColorSpace, Encoding, Format};

@@ -37,6 +37,10 @@ fn only_what_has_changed_is_baked_again_and_one_bad_input_stops_no_other() {
     says("", "2 baked, and 0 up to date");
     says("", "1 of 3 inputs failed");
     assert_eq!(info(folder, "out/a.tx")["width"], 301);
+    std::fs::write(folder.join("out/skin.1001.tx"), "an original").unwrap();
+    says("absent.<UDIM>.png", "3 of 4 inputs failed");
+    assert_eq!(std::fs::read(folder.join("out/skin.1001.tx")).unwrap(), b"an original");
+    says("--force", "2 baked");
 
     succeed(folder, "bake skin.<UDIM>.png new_<UVTILE>.tif");
     succeed(folder, "extract new_u2_v2.tif -o out.png");
@@ -49,6 +53,22 @@ fn only_what_has_changed_is_baked_again_and_one_bad_input_stops_no_other() {
         ("bake skin.1001.png a.dds", "bc7"),
     ] {
         fail(folder, line, mention);
+    }
+}
+
+#[test]
+fn another_input_of_the_same_name_size_and_time_is_not_taken_for_baked() {
+    let folder = tempfile::tempdir().unwrap();
+    let folder = folder.path();
+    for (material, shade) in [("wood", 1), ("stone", 2)] {
+        let path = folder.join(material).join("albedo.tif");
+        std::fs::create_dir(folder.join(material)).unwrap();
+        paint(&path, shade);
+        let file = std::fs::File::options().write(true).open(&path).unwrap();
+        file.set_modified(std::time::UNIX_EPOCH).unwrap();
+        succeed(folder, &format!("bake {material}/albedo.tif out.tx"));
+        succeed(folder, "extract out.tx -o out.png");
+        assert_eq!(image::open(folder.join("out.png")).unwrap().get_pixel(0, 0)[2], shade);
     }
 }
 

@@ -6,11 +6,11 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use fastrand::Rng;
 use miptail::{
     Address, Block, CacheOptions, Channels, Cpu, Encoding, Error, Filter, Format, InMemory,
-    Interpolation, Lookup, Sampler, TextureCache, TextureDesc, TileSource,
+    Interpolation, Lookup, Procedural, Sampler, SourceInfo, TextureCache, TextureDesc, TileSource,
 };
 
 use crate::reference::{self, Coded, Settings};
-use crate::rig::{Rig, distance, gated, hooked, settle, square};
+use crate::rig::{Hooked, Rig, distance, gated, hooked, settle, square};
 use crate::sampling::{FILTERS, MODES, near_an_edge, with_gradients};
 
 fn cache(budget_mib: u64) -> TextureCache {
@@ -125,6 +125,45 @@ fn a_bad_tile_fails_only_its_own_lookups_and_an_outage_passes() {
         std::thread::sleep(std::time::Duration::from_millis(20));
     }
     assert_eq!((attempts.load(Relaxed), cache.stats().failures), (3, 3));
+    texture.invalidate();
+    assert!(at(0.0, 0.0).unwrap_err().to_string().contains("damage 5"));
+}
+
+#[test]
+fn an_invalidated_texture_shows_its_new_texels_through_every_sampler() {
+    let shade = Arc::new(AtomicU32::new(0));
+    let (own, desc) = (shade.clone(), TextureDesc::new(300, 200, Format::RGBA8));
+    let source = Procedural::new(desc, move |_, _| [own.load(Relaxed) as f32; 4]);
+    let texture = cache(8).add(source, Sampler::point()).unwrap();
+    let other = texture.with_sampler(Sampler::bilinear()).unwrap();
+    let red = || other.sample(Lookup::level([0.5; 2], 0.0)).unwrap()[0];
+    assert_eq!(red(), 0.0);
+    shade.store(1, Relaxed);
+    assert_eq!(red(), 0.0);
+    texture.invalidate();
+    assert_eq!(red(), 1.0);
+}
+
+#[test]
+fn untiled_pictures_that_are_sampled_in_turn_are_decoded_at_most_twice() {
+    let (cache, decodes, source) = (cache(8), Arc::new(AtomicU32::new(0)), square(512, 0));
+    let add = |_| {
+        let counted = decodes.clone();
+        let hook = move |_, _| {
+            counted.fetch_add(1, Relaxed);
+            Ok(())
+        };
+        let info = SourceInfo::new(source.desc).tiled(source.desc.extent());
+        cache.add(Hooked { info, ..hooked(source, hook) }, Sampler::point()).unwrap()
+    };
+    let textures: Vec<_> = (0..24).map(add).collect();
+    for x in (0..512).step_by(64) {
+        for texture in &textures {
+            let color = texture.sample(Lookup::level_at([x as i32, 9], [0.5; 2], 0.0)).unwrap();
+            assert!(distance(color, source.color(0, [x, 9, 0])) < 1e-6);
+        }
+    }
+    assert_eq!(decodes.load(Relaxed), 2 * 24);
 }
 
 #[test]

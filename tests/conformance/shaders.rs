@@ -425,9 +425,12 @@ fn pins_are_refused_by_whole_slabs_and_shut_out_no_format() {
 
 #[test]
 fn a_budget_past_what_the_slabs_can_hold_costs_nothing_more() {
-    let mut streamer = Wgpu::streamer(1 << 20);
-    streamer.begin_frame().unwrap().finish().unwrap();
-    assert!(streamer.stats().device_bytes < 16 << 20);
+    let taken = [1 << 17, 1 << 20].map(|budget_mib| {
+        let mut streamer = Wgpu::streamer(budget_mib);
+        streamer.begin_frame().unwrap().finish().unwrap();
+        streamer.stats().device_bytes
+    });
+    assert!(taken[0] == taken[1] && taken[1] < 32 << 20, "{taken:?}");
 }
 
 #[test]

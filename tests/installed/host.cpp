@@ -11,6 +11,7 @@
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <filesystem>
 #include <mutex>
 #include <string>
@@ -164,16 +165,54 @@ static void threads_get_exact_colours_and_derivatives() {
         OK(miptail_cached_derivatives(texture, &lookup, &result));
         CHECK(fabs(result.color[0] - 112) < 0.01 && fabs(result.du[0] - 64) < 0.01 &&
               fabs(result.dv[0] + 128) < 0.01);
-        const miptail_lookup one_texel = miptail_lookup_stochastic(lookup, 0.01f, 0.5f, 0.5f, 0.5f);
-        OK(miptail_cached_sample(texture, &one_texel, color));
+        OK(miptail_cached_stochastic(texture, &lookup, {0.01f, 0.5f, 0.5f, 0.5f}, color));
         CHECK(color[0] == 111);
     };
     std::array{std::jthread(check), std::jthread(check), std::jthread(check)};
     miptail_cache_stats stats;
     OK(miptail_cache_get_stats(cache, &stats));
     CHECK(stats.loads == 1);
+    OK(miptail_cached_invalidate(texture));
+    check();
+    OK(miptail_cache_get_stats(cache, &stats));
+    CHECK(stats.loads == 2);
     miptail_cache_free(cache);
     miptail_cached_free(texture);
+}
+
+static void a_streamer_takes_cones_and_random_numbers_from_the_hosts_own_file() {
+    static const char file[] = "P2 2 1 255 0 255 ";
+    int releases = 0;
+    const miptail_byte_source bytes = {
+        .size = sizeof file - 1,
+        .read = [](void*, uint64_t offset, void* out,
+                   size_t size) { return memcpy(out, file + offset, size), 0; },
+        .release = [](void* count) { ++*static_cast<int*>(count); },
+        .user = &releases};
+    miptail_source* source;
+    miptail_streamer* streamer;
+    miptail_texture texture;
+    OK(miptail_source_open_byte_source("own", &bytes, nullptr, nullptr, &source));
+    OK(miptail_streamer_new(MIPTAIL_BACKEND_CPU, nullptr, nullptr, &streamer));
+    OK(miptail_add(streamer, source, nullptr, nullptr, &texture));
+    miptail_source_free(source);
+
+    const miptail_lookup middle = miptail_lookup_on_triangle(
+        0.5f, 0.5f,
+        {0.01f, {0, 0, 1}, {{0, 0, 0}, {2, 0, 0}, {0, 2, 0}}, {{0, 0}, {1, 0}, {0, 1}}});
+    CHECK(fabs(hypot(middle.ddx[0], middle.ddx[1]) - 0.005) < 1e-6);
+    const miptail_lookup lookups[] = {middle, middle, miptail_lookup_toward(-1, 0, 0, 0.01f)};
+    const miptail_random randoms[] = {{0.1f}, {0.9f}, {0.1f}};
+    miptail_sample own[3], in_frame[3];
+    do OK(miptail_stochastic_all(streamer, texture, lookups, randoms, 3, own));
+    while (!(own[0].exact && own[1].exact && own[2].exact));
+    OK(miptail_begin_frame(streamer, nullptr, nullptr, 0));
+    OK(miptail_stochastic_in_frame(streamer, texture, lookups, randoms, 3, in_frame));
+    OK(miptail_finish_frame(streamer));
+    for (const miptail_sample* samples : {own, in_frame})
+        CHECK(samples[0].color[0] == 0 && samples[1].color[0] == 1 && samples[2].color[0] > 0.99);
+    miptail_streamer_free(streamer);
+    CHECK(releases == 1);
 }
 
 // The server is this program's own, and refuses the one request that it takes.
@@ -206,6 +245,7 @@ int main(int argc, char** argv) {
     a_drawing_equals_a_region_and_is_heard_of(argv[1]);
     planes_are_baked_listed_and_chosen(argv[2]);
     threads_get_exact_colours_and_derivatives();
+    a_streamer_takes_cones_and_random_numbers_from_the_hosts_own_file();
     a_header_reaches_the_server_and_no_message();
     puts("the installed library passed its tests");
 }

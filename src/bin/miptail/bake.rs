@@ -34,7 +34,7 @@ pub struct Arguments {
     /// How a TIFF asks to be sampled beyond its edges: one mode, or one each for u and v
     #[arg(long, value_enum, value_name = "U,V", value_delimiter = ',')]
     wrap: Vec<Wrap>,
-    /// Bake even what is up to date
+    /// Bake even what is up to date, and let --into replace files that miptail did not bake
     #[arg(long)]
     force: bool,
     #[command(flatten)]
@@ -70,6 +70,7 @@ impl Arguments {
         let options = BakeOptions::new().compression(self.encoding.compression()?);
         let options = self.tile.into_iter().fold(options, BakeOptions::tile);
         let options = if self.force { options.force() } else { options };
+        let options = if self.into.is_some() { options.spare_other_files() } else { options };
         Ok(match self.wrap[..] {
             [] => options,
             [both] => options.wrap([both.address(); 2]),
@@ -89,9 +90,10 @@ impl Arguments {
         let ending = self.format.as_deref().unwrap_or(if has_blocks { "ktx2" } else { "tif" });
         let mut jobs = Vec::new();
         for name in &self.files {
-            let inputs = match miptail::is_udim(name) {
-                true => miptail::udim_files(name)?.into_iter().map(|member| member.1).collect(),
-                false => vec![name.clone()],
+            // A pattern that matches nothing fails in its turn, as a missing file does.
+            let inputs = match miptail::is_udim(name).then(|| miptail::udim_files(name)) {
+                Some(Ok(members)) => members.into_iter().map(|member| member.1).collect(),
+                _ => vec![name.clone()],
             };
             for input in inputs {
                 let output = folder.join(own_name(&input)?).with_extension(ending);

@@ -127,6 +127,8 @@ impl State {
 
 pub(crate) struct TileCache {
     budget: u64,
+    /// A whole picture past this size is spilled when it has to be decoded again, as any large tile is.
+    most_remade_bytes: u64,
     state: Mutex<State>,
     made: Condvar,
 }
@@ -136,7 +138,17 @@ impl TileCache {
     pub const MIN_BUDGET: u64 = 16 << 20;
 
     pub fn new(budget: u64) -> Self {
-        Self { budget, state: Mutex::default(), made: Condvar::new() }
+        Self {
+            budget,
+            most_remade_bytes: LARGE_BYTES,
+            state: Mutex::default(),
+            made: Condvar::new(),
+        }
+    }
+
+    /// For a caller that reads a little of many pictures in turn, and would decode each again and again.
+    pub fn spilling_pictures_over(self, most_remade_bytes: u64) -> Self {
+        Self { most_remade_bytes, ..self }
     }
 
     pub fn bytes(&self) -> u64 {
@@ -272,7 +284,9 @@ impl TileCache {
             Texels::Spilled(spilled) => drop(owned.spilled.insert(key, spilled.clone())),
             Texels::Memory(texels) => {
                 let bytes = texels.len() as u64;
-                owned.made_before.extend((bytes > LARGE_BYTES).then_some(key));
+                let is_first = key.region.x == 0 && key.region.y == 0;
+                let most = if is_first { self.most_remade_bytes } else { LARGE_BYTES };
+                owned.made_before.extend((bytes > most).then_some(key));
                 state.shelves.trim(self.budget - bytes - ENTRY_BYTES);
                 state.shelves.insert(key, texels.clone());
             }

@@ -84,6 +84,8 @@ impl GeoKeys {
         let citations = [key::PROJECTED_CITATION, key::CITATION, key::GEOGRAPHIC_CITATION];
         code.map(|code| format!("EPSG:{code}"))
             .or_else(|| citations.into_iter().find_map(|key| self.citation(key)))
+            // That is what GDAL calls a system that has only parameters.
+            .filter(|name| !["unknown", "unnamed"].contains(&name.as_str()))
     }
 
     fn unit(&self) -> Option<&'static str> {

@@ -1,7 +1,7 @@
 //! The connections, and the runtime that serves them, of which a process has one set.
 
 use std::num::NonZeroUsize;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use lru::LruCache;
@@ -9,6 +9,7 @@ use object_store::ObjectStore;
 use parking_lot::Mutex;
 use tokio::runtime::{Builder, Handle, Runtime};
 
+use super::file::Starts;
 use super::{Failure, Remote, root_cause};
 
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -24,17 +25,30 @@ pub(super) struct Connections {
     runtime: Runtime,
     pub client: reqwest::Client,
     pub buckets: Mutex<Buckets>,
+    pub starts: Mutex<Starts>,
+    process: u32,
+    /// Set only in a forked child, to its own.
+    of_child: OnceLock<&'static Self>,
 }
 
 impl Connections {
     /// A forked child gets a set of its own. It leaks its parent's, since to close those would also end
     /// the parent's sessions.
     pub fn of_this_process() -> Result<&'static Self, Failure> {
-        static SHARED: Mutex<Option<(u32, &'static Connections)>> = Mutex::new(None);
-        let (mut shared, process) = (SHARED.lock(), std::process::id());
-        match *shared {
-            Some((owner, connections)) if owner == process => Ok(connections),
-            _ => Ok(shared.insert((process, Box::leak(Self::new()?.into()))).1),
+        static FIRST: OnceLock<&'static Connections> = OnceLock::new();
+        // There is no lock here, since a fork could leave it held.
+        let mut link = &FIRST;
+        loop {
+            match link.get() {
+                Some(own) if own.process == std::process::id() && own.of_child.get().is_none() => {
+                    return Ok(own);
+                }
+                Some(inherited) => link = &inherited.of_child,
+                None => {
+                    let fresh = Self::new()?;
+                    link.get_or_init(|| Box::leak(fresh.into()));
+                }
+            }
         }
     }
 
@@ -51,6 +65,9 @@ impl Connections {
             runtime: runtime.map_err(|error| Failure::Passing(error.to_string()))?,
             client: client.map_err(|error| Failure::Lasting(root_cause(&error)))?,
             buckets: LruCache::new(BUCKETS_KEPT).into(),
+            starts: Starts::new().into(),
+            process: std::process::id(),
+            of_child: OnceLock::new(),
         })
     }
 

@@ -1,11 +1,12 @@
 //! A remote file as a source of bytes.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, LazyLock};
 
 use lru::LruCache;
-use parking_lot::Mutex;
+use parking_lot::MutexGuard;
 
+use super::connections::Connections;
 use super::{Address, Failure, Part, Reply, Version};
 use crate::{ByteSource, Error, Result};
 
@@ -19,15 +20,21 @@ const STARTS_BUDGET: usize = 128 << 20;
 
 /// What the first request for each file gave, so that it is not downloaded again. One LRU cache serves
 /// all files, which bounds its memory however many are open.
-struct Starts {
+pub(super) struct Starts {
     by_file: LruCache<u64, Arc<Vec<u8>>>,
     bytes: usize,
 }
 
-static STARTS: LazyLock<Mutex<Starts>> =
-    LazyLock::new(|| Starts { by_file: LruCache::unbounded(), bytes: 0 }.into());
-
 impl Starts {
+    pub fn new() -> Self {
+        Self { by_file: LruCache::unbounded(), bytes: 0 }
+    }
+
+    /// Those of this process, unless it can make no connections.
+    fn lock() -> Option<MutexGuard<'static, Self>> {
+        Connections::of_this_process().ok().map(|own| own.starts.lock())
+    }
+
     fn insert(&mut self, file: u64, start: Vec<u8>) {
         self.remove(file);
         self.bytes += start.len();
@@ -46,7 +53,7 @@ impl Starts {
 
 pub(crate) struct RemoteFile {
     address: Address,
-    /// Its key in [`STARTS`].
+    /// Its key in [`Starts`].
     id: u64,
     /// As it was opened.
     version: Version,
@@ -71,15 +78,17 @@ impl RemoteFile {
         let Reply { start, bytes, version } =
             address.request(&Part::Range(0..FIRST_REQUEST), LARGEST_WHOLE_FILE)?;
         let id = NEXT_ID.fetch_add(1, Relaxed);
-        if start == 0 {
-            STARTS.lock().insert(id, bytes);
+        if start == 0
+            && let Some(mut starts) = Starts::lock()
+        {
+            starts.insert(id, bytes);
         }
         Ok(Self { address: address.clone(), id, version })
     }
 
     /// Fills the front of `out`, and returns how many bytes that took.
     fn read_some(&self, offset: u64, out: &mut [u8]) -> Result<usize> {
-        let start = STARTS.lock().by_file.get(&self.id).cloned();
+        let start = Starts::lock().and_then(|mut starts| starts.by_file.get(&self.id).cloned());
         if let Some(len) = start.and_then(|start| copy_some(&start, offset, out)) {
             return Ok(len);
         }
@@ -92,8 +101,10 @@ impl RemoteFile {
             return Err(error("the file has changed since it was opened; open it again"));
         }
         let len = offset.checked_sub(start).and_then(|skip| copy_some(&bytes, skip, out));
-        if bytes.len() as u64 == version.size {
-            STARTS.lock().insert(self.id, bytes);
+        if bytes.len() as u64 == version.size
+            && let Some(mut starts) = Starts::lock()
+        {
+            starts.insert(self.id, bytes);
         }
         len.ok_or_else(|| error("the server sent less than was asked for"))
     }
@@ -109,7 +120,9 @@ fn copy_some(bytes: &[u8], skip: u64, out: &mut [u8]) -> Option<usize> {
 
 impl Drop for RemoteFile {
     fn drop(&mut self) {
-        STARTS.lock().remove(self.id);
+        if let Some(mut starts) = Starts::lock() {
+            starts.remove(self.id);
+        }
     }
 }
 

@@ -236,12 +236,14 @@ impl Address {
     }
 
     fn error(&self, failure: Failure) -> Error {
-        let may_pass = failure.may_pass();
-        let reason = match failure {
-            Failure::Status(status) => format!("the server answered {status}"),
-            Failure::Passing(reason) | Failure::Lasting(reason) => reason,
-        };
-        let error = Error::file(self.name(), reason);
-        if may_pass { Error::transient(error) } else { error }
+        let (path, is_transient) = (self.name(), failure.may_pass());
+        match failure {
+            Failure::Status(own) => {
+                let reason = format!("the server answered {own}");
+                Error::File { path, reason, is_transient, status: Some(own.as_u16()) }
+            }
+            Failure::Passing(reason) => Error::transient(Error::file(path, reason)),
+            Failure::Lasting(reason) => Error::file(path, reason),
+        }
     }
 }
