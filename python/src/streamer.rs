@@ -312,6 +312,8 @@ impl Streamer {
         Ok(vec![
             ("loads", stats.tiles.loads),
             ("decoded_on_gpu", stats.tiles.decoded_on_gpu),
+            ("shared", stats.tiles.shared),
+            ("resident_bytes", stats.tiles.resident_bytes()),
             ("evictions", stats.tiles.evictions),
             ("failures", stats.tiles.failures),
             ("budget_bytes", stats.budget_bytes),
