@@ -82,9 +82,10 @@ MIPTAIL_FN bool filter_by_windows(const Textures& t, TextureId id, Place p, cons
                                   Interpolation interpolation, float4 random, Sums& result,
                                   bool* exact) {
     Record r;
-    float v_sign;
+    float v_sign = 1.0f;
+    const auto flip = [&] { v_sign = -1.0f; };
     result = {};
-    if (!enter(t, id, l.has_layer ? LAYERED : FLAT, p, r, v_sign, result.color, exact)) return true;
+    if (!enter(t, id, l.has_layer ? LAYERED : FLAT, p, r, flip, result.color, exact)) return true;
     const u32 layer = l.has_layer ? min(l.layer, r.depth - 1) : 0;
     float level = l.level, blend;
     u32 taps = 1;

@@ -60,11 +60,8 @@ struct Normalized {
         return {{u[0] + x * rough_inverse(r.size.x), u[1] + y * rough_inverse(r.size.y)}};
     }
 
-    // Makes a place whose v runs up one whose v runs down, and returns the sign that this gives v.
-    __device__ float turn_v(bool flips) {
-        u[1] = flips ? 1.0f - u[1] : u[1];
-        return flips ? -1.0f : 1.0f;
-    }
+    // Makes a place whose v runs up one whose v runs down. Returns whether it is such a place.
+    __device__ bool turn_v() { return u[1] = 1.0f - u[1], true; }
 
     // The same texels, from a place inside the texture or, for a border, near it: far enough out
     // for a cubic window to miss a level of one texel. A mirror turns `heading` round.
@@ -122,7 +119,7 @@ struct Anchored {
         return {{origin[0], origin[1]}, {offset[0] + x, offset[1] + y}};
     }
 
-    __device__ float turn_v(bool) { return 1.0f; }
+    __device__ bool turn_v() { return false; }
 
     __device__ __forceinline__ Anchored folded(const Record& r, float2& heading) const {
         Anchored p;

@@ -66,13 +66,15 @@ MIPTAIL_FN bool covers(const Textures& t, const Record& record, const Footprint&
 }
 
 // `covers` for levels `first` to `last`, and nearly all samples: those away from the level's edges.
-// It reports no miss, and false only means that `covers` must decide.
+// It reports no miss, and false only means that `covers` must decide. It calls `in_tail` for the
+// few samples that reach the tail.
 //
 // Integer instructions run at half the rate of float ones, so this works in fractions of a tile.
-template <int S>
+template <int S, class InTail>
 MIPTAIL_FN bool covers_interior(const Textures& t, const Record& r, const Footprint& f, u32 first,
-                                u32 last) {
+                                u32 last, InTail in_tail) {
     if (last == r.tail_level()) {
+        in_tail();
         const bool has_tail =
             Search(t, r.slot, TAIL, 0, S == LAYERED ? r.tail_row(f.layer) : 0).finish(t);
         if (!has_tail || first == last--) return has_tail;
@@ -166,7 +168,11 @@ MIPTAIL_FN float4 sample_sparse(const Textures& t, const Record& r, float3 p, u3
         f.center[1] = reduce_coordinate(p.y, r.address(1));
         if (S == VOLUME) f.center[2] = reduce_coordinate(p.z, r.address(2));
     }
-    if (GRADIENTS && level > 24.0f) dx = {64.0f, 64.0f, 64.0f}, dy = {64.0f, -64.0f, 0.0f};
+    // Wild gradients ask for the coarsest level, and the hardware gets tame ones that do too.
+    const auto tame = [&] {
+        if (GRADIENTS && level > 24.0f) dx = {64.0f, 64.0f, 64.0f}, dy = {64.0f, -64.0f, 0.0f};
+    };
+    if (S == VOLUME) tame();
     if (GRADIENTS && r.anisotropy_log2()) {
         // Measured: the hardware reads up to 0.75 texels past 0.6 of the ellipse's extent.
         f.reach[0] = 0.6f * rough_sqrt(dx.x * dx.x + dy.x * dy.x);
@@ -184,7 +190,7 @@ MIPTAIL_FN float4 sample_sparse(const Textures& t, const Record& r, float3 p, u3
     const u64 handle =
         blends && first == last && first < r.tail_level() ? r.one_level_handle() : r.handle;
     // One way out, so that the threads of a warp come together again before they fetch.
-    bool is_exact = S != VOLUME && covers_interior<S>(t, r, f, first, last);
+    bool is_exact = S != VOLUME && covers_interior<S>(t, r, f, first, last, tame);
     float4 color;
     if (!is_exact) is_exact = covers_or_falls_back<S>(t, r, f, p, first, level, last, color);
     if (is_exact)

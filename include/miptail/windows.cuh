@@ -77,6 +77,10 @@ struct Page {
         start = {(x + 0.5f) * per_texel.x, (y + 0.5f) * per_texel.y};
     }
 
+    __device__ __forceinline__ void move(int x, int y) {
+        start = {start.x + x * per_texel.x, start.y + y * per_texel.y};
+    }
+
     // So many texels to the right and down.
     __device__ __forceinline__ float4 read(float x, float y) const {
         const float3 at = {start.x + x * per_texel.x, start.y + y * per_texel.y};
@@ -234,10 +238,10 @@ struct Window {
                            addressed(y, height, r.address(1)), layer);
     }
 
-    // Nearly all windows are inside their level and in one tile. Their fetches overlap, and for a
-    // colour alone the hardware weighs each square of four texels.
+    // Nearly all windows are inside their level, and short of the tail. Their fetches overlap, and
+    // for a colour alone the hardware weighs each square of four texels.
     template <bool DERIVATIVES, Kernel KERNEL>
-    __device__ __forceinline__ void add_from_tile(Sums& sums, const Page& page, float share) const {
+    __device__ __forceinline__ void add_from_page(Sums& sums, const Page& page, float share) const {
         Weights x = across, y = down;
         x.kernel = y.kernel = KERNEL;
 #pragma unroll
@@ -267,13 +271,26 @@ struct Window {
         // A linear window gets a margin, since rounding may take the hardware just past it.
         const u32 margin = across.kernel == LINEAR, left = across.first - margin, right = left + 3,
                   top = down.first - margin, bottom = top + 3;
-        if ((right < width) & (bottom < height) & (level < r.tail_level()) & (r.filter() != POINT) &
-            !((left ^ right) >> r.tile_shift(0) | (top ^ bottom) >> r.tile_shift(1))) {
-            reader.visit(t, r, level, left, top, layer);
-            if (!reader.is_readable) return;
-            const Page page(t, r, reader.page, level, across.first, down.first, layer, DERIVATIVES);
-            return across.kernel == CUBIC ? add_from_tile<DERIVATIVES, CUBIC>(sums, page, share)
-                                          : add_from_tile<DERIVATIVES, LINEAR>(sums, page, share);
+        if ((max(left, right) < width) & (max(top, bottom) < height) & (level < r.tail_level()) &
+            (r.filter() != POINT)) {
+            const u32 parts = ((left ^ right) >> r.tile_shift(0) != 0) |
+                              ((top ^ bottom) >> r.tile_shift(1) != 0) << 1;
+            bool has_all = true;
+            u32 k = 0;
+            // Across an edge, each page of the atlas adds its own texels, and black for the rest. A
+            // sparse array is read once, when all its tiles are known to be there.
+#pragma unroll 1
+            do {
+                const u32 x = k & 1 ? right : left, y = k & 2 ? bottom : top;
+                reader.visit(t, r, level, x, y, layer);
+                has_all &= reader.is_readable, k = k - parts & parts;
+                if (!has_all || (k && !t.is_atlas)) continue;
+                Page page(t, r, reader.page, level, x, y, layer, DERIVATIVES);
+                page.move(across.first - x, down.first - y);
+                if (across.kernel == CUBIC) add_from_page<DERIVATIVES, CUBIC>(sums, page, share);
+                else add_from_page<DERIVATIVES, LINEAR>(sums, page, share);
+            } while (k);
+            return;
         }
 #pragma unroll 1
         for (int j = 0; j < down.kernel; j++) {

@@ -163,7 +163,7 @@ fn untiled_pictures_that_are_sampled_in_turn_are_decoded_at_most_twice() {
             assert!(distance(color, source.color(0, [x, 9, 0])) < 1e-6);
         }
     }
-    assert_eq!(decodes.load(Relaxed), 2 * 24);
+    assert!((25..=2 * 24).contains(&decodes.load(Relaxed)), "{decodes:?}");
 }
 
 #[test]
