@@ -75,7 +75,10 @@ class Level:
         count = self._plane_axes + 2
         if len(rest) >= count and all(np.asarray(part).dtype.kind == "i" for part in rest[:count]):
             # Scattered points would otherwise read every crossing of their rows and columns.
-            points = np.broadcast(*rest[:count])
+            try:
+                points = np.broadcast(*rest[:count])
+            except ValueError as error:
+                raise IndexError(str(error)) from None
             if 0 < 16 * points.size < math.prod(map(len, picked[:count])):
                 places = [each[part] for each, part in zip(picked[:count], rest)]
                 pixels = self._read_points(np.broadcast_arrays(*places))

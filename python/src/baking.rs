@@ -62,6 +62,8 @@ pub fn bake(
 ) -> PyResult<(bool, Vec<String>)> {
     let (opening, latest) = (opening.options()?, Arc::new(Mutex::new(None)));
     let reported = latest.clone();
+    // An interrupted bake that is waiting for a server is left to remove its temporary file later.
+    let patience = if input.exists() { Duration::MAX } else { Duration::from_secs(1) };
     let task = Task::start(move |flag| {
         let mut notes = Vec::new();
         let options =
@@ -77,8 +79,7 @@ pub fn bake(
             .zip(counts)
             .map_or(Ok(()), |(progress, counts)| progress.call1(counts).map(drop))
     };
-    // A bake that is still waiting for a server by then removes its temporary file later.
-    let outcome = task.finish(py, Duration::from_secs(1), report)?;
+    let outcome = task.finish(py, patience, report)?;
     report().map(|()| outcome)
 }
 

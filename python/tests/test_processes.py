@@ -147,7 +147,7 @@ def test_ctrl_c_ends_a_bake_that_waits_for_a_server(terminal, server, slide_path
 
 def test_a_dataset_can_have_more_slides_than_the_process_has_descriptors(slide_path, slide_pixels):
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (200, limits[1]))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/dev/fd")) + 150, limits[1]))
     try:
         slides = [miptail.open(slide_path, cache_bytes=0) for _ in range(210)]
         for slide in slides + slides[:2]:
