@@ -76,16 +76,32 @@ MIPTAIL_FN float4 sample_plain(const Textures& t, TextureId id, Place p, const T
                            : sample<S, false>(t, id, p, l.layer, l.level, {}, {}, exact);
 }
 
+// Finds the texture of this shape that a place is in, and makes the place its own, with `v_sign`
+// for the sign that v gets. If there is none, `color` is the sample.
+template <class Place>
+MIPTAIL_FN bool enter(const Textures& t, TextureId id, u32 shape, Place& p, Record& r,
+                      float& v_sign, float4& color, bool* exact) {
+    if (!find_record(t, id, r)) return color = nothing(exact), false;
+    const bool flips = r.flips_v();
+    if (r.shape() != shape) {
+        if (shape != FLAT || r.shape() != UDIM_SET) return color = nothing(exact), false;
+        const TextureId member = enter_set(t, r, p);
+        if (member == 0) return color = answer(r.fallback(), true, exact), false;
+        if (!find_record(t, member, r) || r.shape() != shape) return color = nothing(exact), false;
+    }
+    v_sign = flips && p.turn_v() ? -1.0f : 1.0f;
+    return true;
+}
+
 // For a colour that needs no cubic window, it returns false and leaves that to the hardware.
 template <Wanted WANTED, class Place>
 MIPTAIL_FN bool filter_by_windows(const Textures& t, TextureId id, Place p, const TextureLookup& l,
                                   Interpolation interpolation, float4 random, Sums& result,
                                   bool* exact) {
     Record r;
-    float v_sign = 1.0f;
-    const auto flip = [&] { v_sign = -1.0f; };
+    float v_sign;
     result = {};
-    if (!enter(t, id, l.has_layer ? LAYERED : FLAT, p, r, flip, result.color, exact)) return true;
+    if (!enter(t, id, l.has_layer ? LAYERED : FLAT, p, r, v_sign, result.color, exact)) return true;
     const u32 layer = l.has_layer ? min(l.layer, r.depth - 1) : 0;
     float level = l.level, blend;
     u32 taps = 1;

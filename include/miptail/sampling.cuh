@@ -14,32 +14,22 @@ MIPTAIL_FN TextureId enter_set(const Textures& t, const Record& set, Normalized&
 
 MIPTAIL_FN TextureId enter_set(const Textures&, const Record&, Anchored&) { return ~0u; }
 
-// Finds the texture of this shape that a place is in, and makes the place its own. It calls `flip`
-// if that turns v round. If there is no texture, `color` is the sample.
-template <class Place, class Flip>
-MIPTAIL_FN bool enter(const Textures& t, TextureId id, u32 shape, Place& p, Record& r, Flip flip,
-                      float4& color, bool* exact) {
-    const bool is_found = find_record(t, id, r);
-    if (is_found & (r.shape() == shape) & !r.flips_v()) return true;
-    if (!is_found) return color = nothing(exact), false;
-    const bool flips = r.flips_v();
-    if (r.shape() != shape) {
-        if (shape != FLAT || r.shape() != UDIM_SET) return color = nothing(exact), false;
-        const TextureId member = enter_set(t, r, p);
-        if (member == 0) return color = answer(r.fallback(), true, exact), false;
-        if (!find_record(t, member, r) || r.shape() != shape) return color = nothing(exact), false;
-    }
-    if (flips && p.turn_v()) flip();
-    return true;
-}
-
 template <int S, bool GRADIENTS, class Place>
 MIPTAIL_FN float4 sample(const Textures& t, TextureId id, Place p, u32 layer, float level,
                          float3 dx, float3 dy, bool* exact) {
     Record r;
-    float4 color;
-    const auto flip = [&] { dx.y = -dx.y, dy.y = -dy.y; };
-    if (!enter(t, id, S, p, r, flip, color, exact)) return color;
+    // As `enter` does for the filters. To return straight from here saves a fortieth of the time.
+    if (!find_record(t, id, r)) return nothing(exact);
+    if ((r.shape() != S) | r.flips_v()) {
+        const bool flips = r.flips_v();
+        if (r.shape() != S) {
+            if (S != FLAT || r.shape() != UDIM_SET) return nothing(exact);
+            const TextureId member = enter_set(t, r, p);
+            if (member == 0) return answer(r.fallback(), true, exact);
+            if (!find_record(t, member, r) || r.shape() != S) return nothing(exact);
+        }
+        if (flips && p.turn_v()) dx.y = -dx.y, dy.y = -dy.y;
+    }
     layer = S == LAYERED ? min(layer, r.depth - 1) : 0;
     const Ellipse ellipse(Place::in_texels(r, dx), Place::in_texels(r, dy), S == VOLUME);
     level = GRADIENTS ? ellipse.level(r) : fminf(fmaxf(level, 0.0f), 31.0f);

@@ -183,10 +183,10 @@ MIPTAIL_FN float4 sample_sparse(const Textures& t, const Record& r, float3 p, u3
     // The hardware blends in steps of 1/256, so a smaller fraction does not reach the next level.
     const float margin = GRADIENTS ? t.level_margin : 0.0f;
     const bool blends = r.filter() == TRILINEAR;
-    const u32 first =
-        min(__float2uint_rd(level + (blends ? -margin : 0.5f - margin)), r.tail_level());
+    const float middle = blends ? level : level + 0.5f;
+    const u32 first = min(whole(fmaxf(middle - margin, 0.0f)), r.tail_level());
     const u32 last =
-        min(__float2uint_rd(level + (blends ? 0.999f + margin : 0.5f + margin)), r.tail_level());
+        min(whole(fmaxf(middle + (blends ? 0.999f + margin : margin), 0.0f)), r.tail_level());
     const u64 handle =
         blends && first == last && first < r.tail_level() ? r.one_level_handle() : r.handle;
     // One way out, so that the threads of a warp come together again before they fetch.
