@@ -142,15 +142,21 @@ class Filters(Case):
             self.assertNear(ours[:, 1 + axis] / side, 8 * (ahead - behind), 2e-3)
 
     def test_minified_colours_are_near_at_any_anisotropy(self):
-        for flags, ratio in [(0, 1), (0, 4), (0, 16), (SMART_BICUBIC, 1), (BICUBIC, 8)]:
+        # It measures a footprint in u and v, and we in texels, which is the same only on a square.
+        write("square.exr", PICTURE[:, :512].astype(np.float32) / 255)
+        run("maketx square.exr -d float -o square.tx")
+        both = Both("square.tx")
+        for flags, ratio in [(0, 1), (SMART_BICUBIC, 1), (0, 4), (BICUBIC, 8), (0, 16)]:
+            # It also blurs half as far again along a long footprint as a GPU does, and as we do.
+            stretch, limits = (1, (0.02, 0.001)) if ratio == 1 else (1.5, (0.15, 0.01))
             ours, theirs = [], []
             for uv in RNG.uniform(0, 1, (1500, 2)):
-                angle, width = RNG.uniform(0, 7), 2 ** RNG.uniform(0, 3) / np.array([1024, 512])
-                ddx = ratio * width * [np.cos(angle), np.sin(angle)]
-                ddy = width * [-np.sin(angle), np.cos(angle)]
-                ours.append(self.both.ours(uv, ddx, ddy, flags)[0])
-                theirs.append(self.both.theirs(uv, ddx, ddy, flags))
-            self.assertNear(ours, theirs, 0.15, 0.01)
+                angle, width = RNG.uniform(0, 7), 2 ** RNG.uniform(0, 3) / 512
+                ddx = ratio * width * np.array([np.cos(angle), np.sin(angle)])
+                ddy = width * np.array([-np.sin(angle), np.cos(angle)])
+                ours.append(both.ours(uv, stretch * ddx, ddy, flags)[0])
+                theirs.append(both.theirs(uv, ddx, ddy, flags))
+            self.assertNear(ours, theirs, *limits)
 
 
 class Environments(Case):
@@ -187,11 +193,9 @@ class Environments(Case):
             toward = toward[np.abs(toward[:, 1]) < 0.999]
             both.options.interpmode = oiio.InterpMode.Bilinear
             ours = [both.ours(d, flags=DIRECTION)[0] for d in toward]
-            # In a TIFF it takes +z for up and +x for the middle.
-            own = toward if name == "map.exr" else toward[:, [2, 0, 1]] * [1, -1, 1]
             theirs = [
                 both.system.environment(both.name, both.options, tuple(d), (0, 0, 0), (0, 0, 0), 3)
-                for d in own
+                for d in toward
             ]
             self.assertNear(ours, theirs, 2e-3)
 
@@ -256,7 +260,7 @@ class Baking(Case):
             self.assertNear(Both("a.tx").ours((0.3, 0.4)), Both("a.png").ours((0.3, 0.4)), 1e-6)
 
     def test_it_takes_our_tx_for_its_own(self):
-        write("a.png", PICTURE[:500, :1001])
+        write("a.png", PICTURE[:501, :501])
         run("miptail bake a.png a.tx --linear --wrap periodic,clamp")
         both = Both("a.tx")
         for name in ["accept_untiled", "accept_unmipped"]:
@@ -267,10 +271,10 @@ class Baking(Case):
             (64, "Plain Texture", "periodic,clamp"),
         )
         for level in [0, 2, 5]:
-            step, places = 2**level / 1001, RNG.uniform(0, 1, (300, 2))
-            ours = [both.ours(uv, (step, 0), (0, 2 * step))[0] for uv in places]
+            step, places = 2**level / 501, RNG.uniform(0, 1, (300, 2))
+            ours = [both.ours(uv, (step, 0), (0, step))[0] for uv in places]
             self.assertNear(
-                ours, [both.theirs(uv, (step, 0), (0, 2 * step)) for uv in places], 0.1, 0.01
+                ours, [both.theirs(uv, (step, 0), (0, step)) for uv in places], 0.1, 0.01
             )
 
 
