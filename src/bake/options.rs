@@ -112,7 +112,7 @@ impl<'a> BakeOptions<'a> {
         Self { is_single_level: true, ..self }
     }
 
-    /// Writes the source's [bands](TileSource::bands) even where they are palette indices or inks, which are
+    /// Writes the source's [bands](crate::TileSource::bands) even where they are palette indices or inks, which are
     /// otherwise converted to RGB.
     pub fn native(self) -> Self {
         Self { is_native: true, ..self }
