@@ -3,9 +3,14 @@
 
 A driver refuses PTX from a newer toolkit than its own, so this installs the NVRTC of CUDA 12.0 into
 `target/` and uses that. It needs pip, but no GPU and no toolkit.
+
+NVRTC's output for one source can differ from run to run. So each `.ptx` starts with a hash of what it
+was compiled from, and is current while that holds.
 """
 
 import ctypes
+import hashlib
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -49,19 +54,31 @@ def compile_ptx(nvrtc: ctypes.CDLL, source: Path) -> str:
     return result(nvrtc, program, "PTX")
 
 
+def with_includes(source: Path) -> bytes:
+    text = source.read_bytes()
+    for name in re.findall(r'^#include "(.+)"', text.decode(), re.MULTILINE):
+        beside = source.parent / name
+        text += with_includes(beside if beside.exists() else ROOT / "include" / name)
+    return text
+
+
+def first_line(source: Path) -> str:
+    digest = hashlib.sha256(NVRTC.encode() + with_includes(source)).hexdigest()
+    return f"// Compiled by scripts/ptx.py from sources with the hash {digest[:32]}\n"
+
+
 def main() -> None:
     if sys.argv[1:] not in ([], ["--check"]):
         sys.exit(__doc__)
-    nvrtc = load_nvrtc()
     for source in sorted(path for folder in FOLDERS for path in (ROOT / folder).rglob("*.cu")):
         if (source.parent / "CMakeLists.txt").exists():
             continue  # A whole program, which nvcc builds.
-        target, ptx = source.with_suffix(".ptx"), compile_ptx(nvrtc, source)
-        if target.exists() and target.read_text() == ptx:
+        target, stamp = source.with_suffix(".ptx"), first_line(source)
+        if target.exists() and target.read_text().startswith(stamp):
             continue
         if sys.argv[1:]:
             sys.exit(f"{target.relative_to(ROOT)} is out of date: run scripts/ptx.py")
-        target.write_text(ptx)
+        target.write_text(stamp + compile_ptx(load_nvrtc(), source))
 
 
 if __name__ == "__main__":
