@@ -40,6 +40,16 @@ impl Line {
         self.start[axis].wrapping_add(self.step[axis].wrapping_mul(index.into()))
     }
 
+    /// Whether on one axis all its texels are inside a level of `size`, and in one tile.
+    #[inline(always)]
+    fn fits(&self, axis: usize, size: u32, tile_bits: u32) -> bool {
+        let (first, last) = (self.start[axis], self.tap(self.taps - 1, axis));
+        let (low, high) =
+            (first.min(last) >> FRACTION_BITS, (first.max(last) >> FRACTION_BITS) + 1);
+        // A negative place differs from a positive one in its highest bit.
+        ((high as u64) < size.into()) & ((low ^ high) >> tile_bits == 0)
+    }
+
     /// The index of each tap's first texel in a tile, and how far the tap is past that.
     #[inline(always)]
     pub fn taps(&self, corner: usize, pitch: usize) -> impl Iterator<Item = (usize, [f32; 2])> {
@@ -100,26 +110,19 @@ impl<P: Pages> Reader<'_, P> {
             step: [fixed(plan.step[0] * width), fixed(plan.step[1] * height)],
             taps: plan.taps,
         };
-        let [red, green, blue, alpha] = match self.is_in_one_tile(size, &line) {
+        let sum @ [red, green, blue, alpha] = match self.is_in_one_tile(size, &line) {
             true => self.sum_in_tile(level, plan.layer, &line),
             false => self.sum_across_tiles(level, size, plan, line),
         };
         let taps = plan.taps as f32;
-        [red / taps, green / taps, blue / taps, alpha / taps]
+        if plan.taps == 1 { sum } else { [red / taps, green / taps, blue / taps, alpha / taps] }
     }
 
     /// Whether the taps are bilinear, and all their texels are inside the level and in one tile.
     #[inline(always)]
     fn is_in_one_tile(&self, size: [u32; 2], line: &Line) -> bool {
         let Texture { tile_bits, is_bilinear, .. } = self.texture;
-        let fits = |axis: usize| {
-            let (first, last) = (line.start[axis], line.tap(line.taps - 1, axis));
-            let (low, high) =
-                (first.min(last) >> FRACTION_BITS, (first.max(last) >> FRACTION_BITS) + 1);
-            // A negative place differs from a positive one in its highest bit.
-            ((high as u64) < size[axis].into()) & ((low ^ high) >> tile_bits[axis] == 0)
-        };
-        is_bilinear & fits(0) & fits(1)
+        is_bilinear & line.fits(0, size[0], tile_bits[0]) & line.fits(1, size[1], tile_bits[1])
     }
 
     #[inline(always)]

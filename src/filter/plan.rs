@@ -122,8 +122,9 @@ impl Texture {
         }
         let depth = if is_volume { sides[2] as f32 } else { 0.0 };
         let in_texels = [scale[0] * sides[0] as f32, scale[1] * sides[1] as f32, depth];
-        let mut plan =
-            self.cover(lookup, position, |d| std::array::from_fn(|i| d[i] * in_texels[i]));
+        let mut plan = self.cover(lookup, position, |[x, y, z]| {
+            [x * in_texels[0], y * in_texels[1], z * in_texels[2]]
+        });
         if plan.taps > 1 {
             plan.step = [plan.step[0] / sides[0], plan.step[1] / sides[1], 0.0];
         }

@@ -50,6 +50,7 @@ pub(super) type Block = Arc<Memory>;
 /// A frame takes its own copy of this list, which keeps the blocks that it may read alive.
 pub(super) type Blocks = Arc<Mutex<Arc<Vec<Option<Block>>>>>;
 
+#[inline(always)]
 pub(super) fn page_words(blocks: &[Option<Block>], page: Page) -> Option<&[AtomicU64]> {
     const WORDS: usize = PAGE_BYTES / 8;
     let (split, lot) = page.split_and_lot();

@@ -33,8 +33,14 @@ impl View {
     }
 
     pub fn sample(&self, id: TextureId, lookup: &Lookup) -> Sample {
-        let (color, exact) =
-            self.filter(id, lookup, false, |reader, plan| reader.color(plan), |color| color);
+        let (color, exact) = self.filter(
+            id,
+            lookup,
+            false,
+            #[inline(always)]
+            |reader, plan| reader.color(plan),
+            |color| color,
+        );
         Sample { color, exact }
     }
 
@@ -57,27 +63,30 @@ impl View {
     ) -> (T, bool) {
         let nothing = || (flat([0.0; 4]), false);
         let Some(mut entry) = self.entry(id) else { return nothing() };
-        let (mut lookup, flips_v) = (*lookup, entry.texture.sampler.flips_v(entry.is_set));
+        let (mut lookup, flips_v) = (lookup, entry.texture.sampler.flips_v(entry.is_set));
+        let in_member;
         if entry.is_set {
             if lookup.origin.is_some() || lookup.is_direction {
                 return nothing();
             }
             let found =
-                enter_set(&lookup).and_then(|(place, own)| Some((self.member(id, place)?, own)));
+                enter_set(lookup).and_then(|(place, own)| Some((self.member(id, place)?, own)));
             let Some((member, own)) = found else {
                 return (flat(entry.texture.sampler.fallback), true);
             };
             let Some(member) = self.entry(member) else { return nothing() };
-            (entry, lookup) = (member, own);
+            in_member = own;
+            (entry, lookup) = (member, &in_member);
         }
         let texture = &entry.texture;
-        let Some(plan) = texture.plan(&lookup, flips_v, has_derivatives) else { return nothing() };
+        let Some(plan) = texture.plan(lookup, flips_v, has_derivatives) else { return nothing() };
         let mut reader = self.reader(texture, Why::Asked);
         let result = read(&mut reader, &plan);
         if !reader.pages.has_missed {
             return (result, true);
         }
-        let stand_in = |reader: &mut FrameReader, level| read(reader, &plan.stand_in(level));
+        let read = &read;
+        let stand_in = move |reader: &mut FrameReader, level| read(reader, &plan.stand_in(level));
         let coarser = self.fall_back(texture, plan.level, plan.last_level(), stand_in);
         (coarser.unwrap_or_else(|| flat(texture.sampler.fallback)), false)
     }
