@@ -192,14 +192,27 @@ impl CachedTexture {
     /// [invalidated](Self::invalidate).
     #[inline]
     pub fn sample(&self, lookup: Lookup) -> Result<[f32; 4]> {
-        self.filter(lookup, false, |reader, plan| reader.color(plan), |color| color)
+        self.color(&lookup).map_err(|error| *error)
+    }
+
+    /// To copy a lookup or an error that has only just been written is a good part of a sample's time.
+    #[inline(never)]
+    fn color(&self, lookup: &Lookup) -> Result<[f32; 4], Box<Error>> {
+        self.filter(
+            lookup,
+            false,
+            #[inline(always)]
+            |reader, plan| reader.color(plan),
+            |color| color,
+        )
     }
 
     /// Like [`sample`](Self::sample), with the colour's derivatives.
     pub fn derivatives(&self, lookup: Lookup) -> Result<Derivatives> {
         let flat = |color| [color, [0.0; 4], [0.0; 4]];
-        let [color, du, dv] =
-            self.filter(lookup, true, |reader, plan| reader.derivatives(plan), flat)?;
+        let [color, du, dv] = self
+            .filter(&lookup, true, |reader, plan| reader.derivatives(plan), flat)
+            .map_err(|error| *error)?;
         Ok(Derivatives { color, du, dv, exact: true })
     }
 
@@ -207,33 +220,44 @@ impl CachedTexture {
     #[inline(always)]
     fn filter<T>(
         &self,
-        lookup: Lookup,
+        lookup: &Lookup,
         has_derivatives: bool,
         read: impl FnOnce(&mut Reader<Recent>, &Plan) -> T,
         flat: impl FnOnce([f32; 4]) -> T,
-    ) -> Result<T> {
+    ) -> Result<T, Box<Error>> {
+        let in_member;
         let (picture, lookup, flips_v) = match &*self.0 {
             Kind::One(own) => (&**own, lookup, own.texture.sampler.flips_v(false)),
             Kind::Set(sampler, members) => {
-                let is_by_uv = lookup.origin.is_none() && !lookup.is_direction;
-                require!(
-                    is_by_uv,
-                    "a UDIM set is sampled by u and v, not by texel or by direction"
-                );
-                match enter_set(&lookup).and_then(|(place, own)| Some((members.get(&place)?, own)))
-                {
-                    Some((member, own)) => (member, own, sampler.flips_v(true)),
+                if lookup.origin.is_some() || lookup.is_direction {
+                    return Err(invalid(
+                        "a UDIM set is sampled by u and v, not by texel or by direction",
+                    ));
+                }
+                match enter_set(lookup).and_then(|(place, own)| Some((members.get(&place)?, own))) {
+                    Some((member, own)) => {
+                        in_member = own;
+                        (member, &in_member, sampler.flips_v(true))
+                    }
                     None => return Ok(flat(sampler.fallback)),
                 }
             }
         };
-        let plan = picture.texture.plan(&lookup, flips_v, has_derivatives).ok_or_else(|| {
-            Error::Invalid("a volume takes only plain lookups, by level or by gradients".into())
-        })?;
+        let Some(plan) = picture.texture.plan(lookup, flips_v, has_derivatives) else {
+            return Err(invalid("a volume takes only plain lookups, by level or by gradients"));
+        };
         let mut reader = picture.texture.reader(Recent::new(&picture.owner));
         let result = read(&mut reader, &plan);
-        reader.pages.finish().map(|()| result)
+        match reader.pages.finish() {
+            None => Ok(result),
+            Some(failure) => Err(failure),
+        }
     }
+}
+
+#[cold]
+fn invalid(reason: &str) -> Box<Error> {
+    Error::Invalid(reason.into()).into()
 }
 
 impl std::fmt::Debug for TextureCache {

@@ -5,9 +5,9 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 use super::tiles::{Key, Loaded, Owner};
+use crate::Error;
 use crate::filter::{Pages, Words};
 use crate::texture::Tile;
-use crate::{Error, Result};
 
 const KEPT: usize = 8;
 
@@ -39,12 +39,12 @@ impl<'a> Recent<'a> {
         Self { owner, edition: owner.edition(), kept, failure: None }
     }
 
-    /// Fails if a tile could not be read.
+    /// Why a tile could not be read, if one could not.
     #[inline(always)]
-    pub fn finish(self) -> Result<()> {
+    pub fn finish(self) -> Option<Box<Error>> {
         // A thread that is ending keeps nothing.
         let _ = KEPT_BY_THREAD.try_with(|own| own.set(Some(self.kept)));
-        self.failure.map_or(Ok(()), |error| Err(*error))
+        self.failure
     }
 
     #[cold]

@@ -4,7 +4,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use fearless_simd::prelude::*;
-use fearless_simd::{Level, dispatch, f32x4, i32x4, u64x2};
+use fearless_simd::{Level, dispatch, f32x4, i32x4};
 
 use super::texels::Table;
 use super::{Pages, Plan, Reader, Texel, Texture, Words, add, mix};
@@ -70,10 +70,8 @@ pub(super) fn sum_of_bytes(
     line: &Line,
 ) -> Texel {
     #[inline(always)]
-    fn pair(page: &Words, index: usize) -> u64 {
-        let (first, second) =
-            (page[index / 2].load(Relaxed), page[index.div_ceil(2)].load(Relaxed));
-        std::hint::select_unpredictable(index.is_multiple_of(2), first, first >> 32 | second << 32)
+    fn texel(page: &Words, index: usize) -> i32 {
+        (page[index / 2].load(Relaxed) >> (index % 2 * 32)) as i32
     }
 
     dispatch!(Level::new(), simd => {
@@ -82,13 +80,14 @@ pub(super) fn sum_of_bytes(
         let (mut x, mut y) = (lanes([line.start[0] as i32; 4]), lanes([line.start[1] as i32; 4]));
         let mut sums = [f32x4::splat(simd, 0.0); 4];
         for (index, _) in line.taps(corner, pitch) {
-            let rows: u64x2<_> = [pair(page, index), pair(page, index + pitch)].simd_into(simd);
+            let below = index + pitch;
+            let texels = lanes([texel(page, index), texel(page, index + 1), texel(page, below), texel(page, below + 1)]);
             // Where a mask is set, this is one less the fraction.
             let across = ((x ^ is_left) & (ONE as i32 - 1)) - is_left;
             let down = ((y ^ is_top) & (ONE as i32 - 1)) - is_top;
             let weights = across.to_float::<f32x4<_>>() * down.to_float::<f32x4<_>>();
             for (shift, sum) in (0..).step_by(8).zip(&mut sums) {
-                *sum += ((rows.bitcast::<i32x4<_>>() >> shift) & 255).to_float::<f32x4<_>>() * weights;
+                *sum += ((texels >> shift) & 255).to_float::<f32x4<_>>() * weights;
             }
             (x, y) = (x + line.step[0] as i32, y + line.step[1] as i32);
         }
@@ -99,7 +98,7 @@ pub(super) fn sum_of_bytes(
 }
 
 impl<P: Pages> Reader<'_, P> {
-    /// The mean of a plan's taps on one level.
+    /// The sum of a plan's taps on one level.
     #[inline(always)]
     pub(super) fn along(&mut self, level: u32, plan: &Plan) -> Texel {
         let extent = self.texture.layout.desc.extent;
@@ -110,12 +109,10 @@ impl<P: Pages> Reader<'_, P> {
             step: [fixed(plan.step[0] * width), fixed(plan.step[1] * height)],
             taps: plan.taps,
         };
-        let sum @ [red, green, blue, alpha] = match self.is_in_one_tile(size, &line) {
+        match self.is_in_one_tile(size, &line) {
             true => self.sum_in_tile(level, plan.layer, &line),
             false => self.sum_across_tiles(level, size, plan, line),
-        };
-        let taps = plan.taps as f32;
-        if plan.taps == 1 { sum } else { [red / taps, green / taps, blue / taps, alpha / taps] }
+        }
     }
 
     /// Whether the taps are bilinear, and all their texels are inside the level and in one tile.

@@ -126,7 +126,7 @@ impl Texture {
             [x * in_texels[0], y * in_texels[1], z * in_texels[2]]
         });
         if plan.taps > 1 {
-            plan.step = [plan.step[0] / sides[0], plan.step[1] / sides[1], 0.0];
+            plan.step = [plan.step[0] * sides[0].recip(), plan.step[1] * sides[1].recip(), 0.0];
         }
         plan.scale = scale;
         Some(
@@ -191,7 +191,7 @@ impl Texture {
         let root = ((aa - bb) * (aa - bb) + 4.0 * ab * ab).sqrt();
         let (major, minor) = (0.5 * (aa + bb + root), 0.5 * (aa + bb - root));
         let ratio = self.sampler.anisotropy as f32;
-        let width = minor.max(major / (ratio * ratio)).max(1.0);
+        let width = minor.max(major * (ratio * ratio).recip()).max(1.0);
         let level = 0.5 * log2(width);
         if major < 1.1 * width {
             return (level, 1, [0.0; 3]);

@@ -33,11 +33,12 @@ impl<P: Pages> Reader<'_, P> {
             && !plan.is_direction
         {
             let fine = self.along(plan.level, plan);
-            if plan.blend > 0.0 {
-                mix(fine, self.along(plan.level + 1, plan), plan.blend)
-            } else {
-                fine
-            }
+            let sum @ [red, green, blue, alpha] = match plan.blend > 0.0 {
+                true => mix(fine, self.along(plan.level + 1, plan), plan.blend),
+                false => fine,
+            };
+            let taps = plan.taps as f32;
+            if plan.taps == 1 { sum } else { [red / taps, green / taps, blue / taps, alpha / taps] }
         } else {
             self.by_windows::<1>(plan)[0]
         };
